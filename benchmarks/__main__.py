@@ -17,6 +17,8 @@ def main():
     parser.add_argument("parts", nargs="*", default=[*WORKLOADS, *OTHERS], help=" ".join([*WORKLOADS, *OTHERS]))
     parser.add_argument("--backends", nargs="+", default=BACKENDS, choices=BACKENDS)
     parser.add_argument("--against", nargs="+", help="only these rivals: keras, floor, 'keras fit', 'keras fit 50'")
+    parser.add_argument("--gpu", action="store_true", help="time the workloads on a GPU")
+    parser.add_argument("--precision", default="float32", choices=["float32", "tf32"], help="for all contenders")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=0.25, help="per call, contender and round")
     parser.add_argument("--chart", metavar="FILE.png")
@@ -27,7 +29,8 @@ def main():
     for name in (name for name in args.parts if name not in OTHERS):
         for backend in args.backends:
             print(f"measuring {name} on {backend}", file=sys.stderr, flush=True)
-            measured[name, backend] = steps.measure(name, backend, args.rounds, args.seconds, args.against)
+            setting = steps.Setting(name, backend, args.gpu, args.precision)
+            measured[name, backend] = steps.measure(setting, args.rounds, args.seconds, args.against)
     if measured:
         print("\n".join(report.tables(measured)), flush=True)
     if args.chart:

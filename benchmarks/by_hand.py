@@ -140,14 +140,39 @@ def _on_tensorflow(workload, jit):
     return lambda x, y: float(train(x, y)[0]), lambda x: run(x)[0]
 
 
-def _on_torch(workload, lazy):
+def _captured(function, *arrays):
+    """`function` of tensors like these arrays, recorded as a CUDA graph in its third call."""
+    import torch
+
+    fixed, side = [torch.from_numpy(x).cuda() for x in arrays], torch.cuda.Stream()
+    graph, results = torch.cuda.CUDAGraph(), []
+
+    def call(*tensors):
+        for old, new in zip(fixed, tensors, strict=True):
+            old.copy_(new)
+        if len(results) < 2:
+            with torch.cuda.stream(side):
+                results.append(function(*fixed))
+            side.synchronize()
+            return results[-1]
+        if len(results) == 2:
+            with torch.cuda.graph(graph, stream=side):
+                results.append(function(*fixed))
+        graph.replay()
+        return results[-1]
+
+    return call
+
+
+def _on_torch(workload, lazy, captured):
     """Idiomatic PyTorch: autograd, torch.optim's fused Adam, and channels-last convolutions."""
     from types import SimpleNamespace
 
     import torch
     from torch.nn import functional
 
-    weights = [[torch.tensor(array) for array in step] for step in workload.weights()]
+    device, torch.backends.cudnn.benchmark = "cuda" if workload.gpu else "cpu", True
+    weights = [[torch.tensor(array, device=device) for array in step] for step in workload.weights()]
     for (kind, *_), w in zip(workload.steps, weights, strict=True):
         if kind == "conv":
             w[0] = w[0].permute(3, 2, 0, 1).contiguous(memory_format=torch.channels_last)
@@ -172,24 +197,26 @@ def _on_torch(workload, lazy):
         **{"relu": torch.relu, "reshape": torch.reshape, "lstm": lstm},
     )
     flat = [w.requires_grad_() for step in weights for w in step]
-    optimizers = [torch.optim.Adam(flat[lazy:], RATE, fused=True)]
+    optimizers = [torch.optim.Adam(flat[lazy:], RATE, fused=True, capturable=captured)]
     optimizers += [torch.optim.SparseAdam(flat[:1], RATE)] if lazy else []
 
-    def train(x, y):
-        loss = functional.cross_entropy(
-            forward(f, workload.steps, weights, torch.from_numpy(x), True), torch.from_numpy(y)
-        )
+    def step(x, y):
+        loss = functional.cross_entropy(forward(f, workload.steps, weights, x, True), y)
         loss.backward()
         for optimizer in optimizers:
             optimizer.step()
             optimizer.zero_grad()
-        return loss.item()
+        return loss.detach()
 
-    def predict(x):
+    def run(x):
         with torch.inference_mode():
-            return forward(f, workload.steps, weights, torch.from_numpy(x)).numpy()
+            return forward(f, workload.steps, weights, x)
 
-    return train, predict
+    if captured:
+        step, run = _captured(step, *workload.data()), _captured(run, workload.data(workload.predict_rows)[0])
+    send = (lambda x: torch.from_numpy(x).cuda()) if workload.gpu and not captured else torch.from_numpy
+    fetch = (lambda y: y.cpu().numpy()) if workload.gpu else torch.Tensor.numpy
+    return lambda x, y: step(send(x), send(y)).item(), lambda x: fetch(run(send(x)))
 
 
 def _mlp_on_torch(workload):
@@ -252,11 +279,11 @@ def _mlp_on_numpy(workload):
 
 
 class Contender:
-    def __init__(self, workload, backend, jit=True, lazy=False, manual=False):
+    def __init__(self, workload, backend, jit=True, lazy=False, manual=False, captured=False):
         makers = {
             "jax": lambda: _on_jax(workload),
             "tensorflow": lambda: _on_tensorflow(workload, jit),
-            "torch": lambda: _mlp_on_torch(workload) if manual else _on_torch(workload, lazy),
+            "torch": lambda: _mlp_on_torch(workload) if manual else _on_torch(workload, lazy, captured),
             "numpy": lambda: _mlp_on_numpy(workload),
         }
         self.train, self.predict = makers[backend]()

@@ -27,7 +27,8 @@ class Contender:
         x = nn.Input((None, *workload.shape), "x", "int64" if workload.n_tokens else "float32")
         model = nn.models.Sequential([layer for step in workload.steps for layer in _layers(workload, *step)], x)
         optimizer = (nn.optimizers.LazyAdam if lazy else nn.optimizers.Adam)(RATE)
-        self.net = nn.Network(model, cost="SoftmaxCrossEntropy", optimizer=optimizer, backend=backend, seed=0)
+        where = {"backend": backend, "device": "gpu" if workload.gpu else "cpu", "precision": workload.precision}
+        self.net = nn.Network(model, cost="SoftmaxCrossEntropy", optimizer=optimizer, seed=0, **where)
         arrays = [array for step in workload.weights() for array in step]
         self.net.set_parameters({v.name: array for v, array in zip(self.net.variables, arrays, strict=True)})
         self.train, self.predict = self.net.train_step, self.net.predict

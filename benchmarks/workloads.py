@@ -12,6 +12,8 @@ class Workload:
     steps: list
     predict_rows: int
     n_tokens: int = 0
+    gpu: bool = False
+    precision: str = "float32"
 
     def data(self, rows=None):
         rng, rows = np.random.default_rng(0), rows or self.batch

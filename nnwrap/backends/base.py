@@ -25,7 +25,9 @@ Kernel = Callable[..., Any]
 # step's inputs. For a composite it may return None, and lowering then decomposes that.
 Factory = Callable[..., Kernel | None]
 State = dict[Variable, Any]
-Runner = Callable[[State, Sequence[Array]], Sequence[Array]]
+# On a GPU a run returns before it ends, with the function that waits for its outputs.
+Started = Sequence[Array] | Callable[[], Sequence[Array]]
+Runner = Callable[[State, Sequence[Array]], Started]
 Precision = Literal["float32", "tf32", "bfloat16"]
 
 
@@ -74,7 +76,7 @@ class Backend:
     """One framework on one device."""
 
     name: str
-    eager: bool  # it runs kernel by kernel, rather than compiling a whole program
+    eager: bool  # it runs kernel by kernel, and so can stop between two of them
     kernels: ClassVar[dict[str, Factory]]
 
     def __init__(self, device: str | None, precision: str) -> None:

@@ -16,6 +16,7 @@ from nnwrap.backends.base import (
     Factory,
     Kernel,
     Runner,
+    Started,
     State,
     direct,
     slices,
@@ -176,13 +177,20 @@ class JaxBackend(Backend):
         if any(x.dtype in ("int64", "float64") for x in program.block.inputs):
             compiled = _with_x64(compiled)
 
-        def run(state: State, feeds: Sequence[Array]) -> Sequence[Array]:
+        def finish(results: Sequence[Any]) -> Sequence[Array]:
+            if len(results) == n > 0:  # the feeds are read in place, and the caller may change them next
+                results[0].block_until_ready()
+            return [np.array(x) for x in results[n:]]
+
+        def run(state: State, feeds: Sequence[Array]) -> Started:
             results = compiled(*[state[variable] for variable in variables], *feeds)
             if n:
                 state.update(zip(written, results, strict=False))
-                if len(results) == n:  # the feeds are read in place, and the caller may change them next
-                    results[0].block_until_ready()
-            return [np.array(x) for x in results[n:]]
+            if self.gpu is None:
+                return finish(results)
+            for x in results[n:]:
+                x.copy_to_host_async()
+            return lambda: finish(results)
 
         return run
 

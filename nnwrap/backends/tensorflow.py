@@ -1,4 +1,4 @@
-"""The TensorFlow backend: each program is one function, compiled by XLA, in a graph and session of its own.
+"""The TensorFlow backend: each program is compiled by XLA, in a graph and session of its own.
 
 A session is the cheapest way into TensorFlow, and the only owner of XLA's programs that can free them.
 """
@@ -15,7 +15,9 @@ from tensorflow.core.protobuf import config_pb2
 from nnwrap.backends.base import Backend, Kernel, Runner, State
 from nnwrap.backends.tensorflow_kernels import KERNELS
 from nnwrap.dtypes import Array
-from nnwrap.program import Program
+from nnwrap.graph import Tensor
+from nnwrap.program import Program, Step
+from nnwrap.program.cutting import cut
 
 
 class _Resource:
@@ -38,6 +40,24 @@ class _Resource:
 
     def write(self, value: Any) -> Any:
         return tf.raw_ops.AssignVariableOp(resource=self.handle, value=value)
+
+
+def _runs_outside_xla(step: Step) -> bool:
+    """Whether this is a large, plain convolution. On a CPU TensorFlow's own kernels take half of XLA's time."""
+    plain = step.op.name.startswith("conv") and (step.attrs.get("groups"), step.attrs.get("dilation")) == (1, (1, 1))
+    return plain and step.outputs[0].dtype == "float32" and step.work() >= 2**24
+
+
+def _compiled(function: Kernel, values: Sequence[Any], written: Sequence[_Resource] = (), jit: bool = True) -> Any:
+    """Add a call of `function` to the graph. Its first results go to `written`, and the others are returned."""
+
+    def call() -> Any:
+        results = function(*(x.read() if isinstance(x, _Resource) else x for x in values))
+        for resource, value in zip(written, results, strict=False):
+            resource.write(value)
+        return [tf.convert_to_tensor(y) for y in results[len(written) :] or [0]]  # a run must fetch something
+
+    return tf.function(call, jit_compile=True, autograph=False)() if jit else call()
 
 
 class TensorFlowBackend(Backend):
@@ -122,19 +142,27 @@ class TensorFlowBackend(Backend):
         finally:
             tf.config.experimental.enable_tensor_float_32_execution(before)
 
+    def _in_parts(self, program: Program, values: Sequence[Any]) -> Any:
+        *early, last = cut(program.block, _runs_outside_xla)
+        known: dict[Tensor, Any] = dict(zip(program.block.inputs, values, strict=True))
+        results: Sequence[Any] = ()
+        for i, part in enumerate(early):
+            if part.outputs:
+                with tf.control_dependencies(results):  # so that every read of a variable is before the writes
+                    results = _compiled(self._walk(part), [known[x] for x in part.inputs], jit=not i % 2)
+                known.update(zip(part.outputs, results, strict=True))
+        with tf.control_dependencies(results):
+            return _compiled(self._walk(last), [known[x] for x in last.inputs], values[: len(program.written)])
+
     def _callable(self, function: Kernel, program: Program, shapes: Sequence[Any], resources: list[Any]) -> Kernel:
-        n = len(program.written)
-
-        def step(*feeds: Any) -> Any:
-            results = function(*(resource.read() for resource in resources), *feeds)
-            for resource, value in zip(resources[:n], results, strict=False):
-                resource.write(value)
-            return [tf.convert_to_tensor(y) for y in results[n:] or [0]]  # a run must fetch something
-
         with self.building():
-            fed = zip(program.block.inputs[len(resources) :], shapes, strict=True)
+            fed = list(zip(program.block.inputs[len(resources) :], shapes, strict=True))
             feeds = [tf.raw_ops.Placeholder(dtype=x.dtype, shape=shape) for x, shape in fed]
-            results = tf.function(step, jit_compile=True, autograph=False)(*feeds)
+            once = all(x.shape == shape for x, shape in fed)
+            if once and self.gpu is None and any(map(_runs_outside_xla, program.block.steps)):
+                results = self._in_parts(program, [*resources, *feeds])
+            else:
+                results = _compiled(function, [*resources, *feeds], resources[: len(program.written)])
         options = config_pb2.CallableOptions(feed=[x.name for x in feeds], fetch=[y.name for y in results])
         # A private entry point, which takes 10 us where the public ones take over 100. See the pin in pyproject.toml.
         return self._session._make_callable_from_options(options)  # type: ignore[no-any-return]

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from nnwrap.backends import torch_fused
-from nnwrap.backends.base import Backend, Factory, Kernel, Runner, State, branchless_where, direct, slices
-from nnwrap.backends.torch_gpu import OnGpu
+from nnwrap.backends.base import Backend, Factory, Kernel, Runner, Started, State, branchless_where, direct, slices
+from nnwrap.backends.torch_gpu import Card, OnGpu
 from nnwrap.dtypes import FLOATS, INTEGERS, Array, to_numpy
 from nnwrap.program import Program, Step
 
@@ -136,11 +136,13 @@ def _to_host(x: Any) -> Array:
 class TorchBackend(Backend):
     """PyTorch."""
 
-    name, eager, kernels = "torch", True, KERNELS
+    name, kernels = "torch", KERNELS
 
     def __init__(self, device: str | None, precision: str) -> None:
         super().__init__(device, precision)
         self.native_device = torch.device("cpu" if self.gpu is None else f"cuda:{self.gpu}")
+        self.card = None if self.gpu is None else Card(self.native_device)
+        self.eager = self.card is None  # a CUDA graph cannot stop at a failed check
 
     def count_gpus(self) -> int:
         """How many GPUs PyTorch can use."""
@@ -167,13 +169,18 @@ class TorchBackend(Backend):
     def compile(self, function: Kernel, program: Program, shapes: Sequence[tuple[int, ...]]) -> Runner:
         """Run the kernels in turn."""
         written, variables, n = program.written, program.written + program.read, len(program.written)
-        if self.gpu is not None:
-            # A check waits for the device, and a user's kernel may too. Neither can be captured.
-            capturable = not program.checks and all(step.op.kernels is None for step in program.block.steps)
-            function = OnGpu(function, n, len(variables), self.native_device, self.precision, capturable)
+        if self.card:
+            capturable = all(step.op.kernels is None for step in program.block.steps)  # a user's kernel may wait
+            on_gpu = OnGpu(function, n, self.card, self.precision, capturable)
+
+            def start(state: State, feeds: Sequence[Array]) -> Started:
+                wait, outputs = on_gpu([state[variable] for variable in variables], [*map(_from_host, feeds)])
+                return lambda: wait() or self.fetch(outputs)
+
+            return start
 
         used = {step.inputs[1] for step in program.block.steps if step.op.name in ("conv", "conv_input")}
-        filters = [variable for variable in program.read if variable in used and self.gpu is None]
+        filters = [variable for variable in program.read if variable in used]
 
         def run(state: State, feeds: Sequence[Array]) -> Sequence[Array]:
             for variable in filters:  # one that is only read keeps the kernel's layout from run to run

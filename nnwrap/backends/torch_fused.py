@@ -155,35 +155,57 @@ def _normalize_gradient(step: Step, axes: tuple[int, ...], axis: int, epsilon: f
     return {"layer": layer, "batch": batch, None: None}[_kind_of_norm(step, axes, axis)]
 
 
-def _flash_fits(step: Step, query: Tensor, key: Tensor, value: Tensor, *_: Tensor) -> bool:
-    return step.backend.gpu is None and query.n_dim == 4 and key.shape == value.shape and bool(query.size and key.size)
+def _attention_fits(step: Step, query: Tensor, key: Tensor, value: Tensor, *_: Tensor) -> bool:
+    aligned = step.backend.gpu is None or (query.dtype == "float32" and key.shape[-1] % 4 == 0 and EFFICIENT)
+    return aligned and query.n_dim == 4 and key.shape == value.shape and bool(query.size and key.size)
+
+
+EFFICIENT = True
 
 
 def _rows(x: Any) -> Any:
-    return x if x.stride(-1) == 1 else x.contiguous()
+    """`x` with each row in one piece; on a GPU, at a multiple of 16 bytes."""
+    aligned = x.is_cpu or not any(n % 4 for n in (x.storage_offset(), *x.stride()[:-1]))
+    return x if x.stride(-1) == 1 and aligned else x.clone(memory_format=torch.contiguous_format)
+
+
+def _lengthened(x: Any, multiple: int) -> Any:
+    extra = -x.shape[-1] % multiple
+    return (functional.pad(x, (0, extra)) if extra else x).contiguous()
 
 
 def _mask(bias: Sequence[Any], query: Any, key: Any) -> Any:
-    return _rows(bias[0].expand(*bias[0].shape[:2], query.shape[2], key.shape[2])) if bias else None
+    if not bias:
+        return None
+    mask = bias[0].expand(*bias[0].shape[:3], n := key.shape[2])
+    if query.is_cpu:
+        return _rows(mask.expand(*mask.shape[:2], query.shape[2], n))
+    return _rows(_lengthened(mask, 16))[..., :n].expand(*query.shape[:3], n)
 
 
 def _attention(step: Step, scale: float) -> Kernel | None:
-    flash = aten._scaled_dot_product_flash_attention_for_cpu.default
-
     def attend(query: Any, key: Any, value: Any, *bias: Any) -> Any:
-        return flash(*map(_rows, (query, key, value)), attn_mask=_mask(bias, query, key), scale=scale)
+        inputs, mask = map(_rows, (query, key, value)), _mask(bias, query, key)
+        if query.is_cpu:
+            return aten._scaled_dot_product_flash_attention_for_cpu.default(*inputs, attn_mask=mask, scale=scale)
+        y, total, *_ = aten._scaled_dot_product_efficient_attention.default(*inputs, mask, True, scale=scale)
+        return y, total[..., : query.shape[2]]
 
-    return attend if _flash_fits(step, *step.inputs) else None
+    return attend if _attention_fits(step, *step.inputs) else None
 
 
 def _attention_gradient(step: Step, scale: float) -> Kernel | None:
-    flash = aten._scaled_dot_product_flash_attention_for_cpu_backward.default
-
     def backward(g: Any, y: Any, total: Any, query: Any, key: Any, value: Any, *bias: Any) -> Any:
-        inputs = map(_rows, (g, query, key, value, y))
-        return flash(*inputs, total, 0.0, False, attn_mask=_mask(bias, query, key), scale=scale)
+        inputs, mask = map(_rows, (g, query, key, value)), _mask(bias, query, key)
+        if query.is_cpu:
+            flash = aten._scaled_dot_product_flash_attention_for_cpu_backward.default
+            return flash(*inputs, _rows(y), total, 0.0, False, attn_mask=mask, scale=scale)
+        unused = [torch.empty((), dtype=torch.int64)] * 2  # dropout's seed and offset
+        return aten._scaled_dot_product_efficient_attention_backward.default(
+            *inputs, mask, _rows(y), _lengthened(total, 32), *unused, 0.0, [True, True, True, False], scale=scale
+        )[:3]
 
-    return backward if _flash_fits(step, *step.inputs[3:]) else None
+    return backward if _attention_fits(step, *step.inputs[3:]) else None
 
 
 def _adam(step: Step, beta1: float, beta2: float, epsilon: float, decay: float) -> Kernel:

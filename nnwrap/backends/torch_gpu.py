@@ -1,70 +1,102 @@
-"""A PyTorch program on a GPU: after two ordinary runs, the whole step is replayed as one CUDA graph."""
+"""A PyTorch program on a GPU: after one ordinary run, the whole step is replayed as one CUDA graph."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
 
 from nnwrap.backends.base import Kernel
 
-WARM_UP = 2  # runs in which the libraries choose their kernels, which they cannot do while being captured
+_SWITCHING = threading.Lock()
 
 
 @contextmanager
-def _float32_mode(precision: str) -> Iterator[None]:
-    # PyTorch has only global switches for TF32, and its convolutions use it unless told not to.
-    switches = torch.backends.cuda.matmul, torch.backends.cudnn.conv
-    before = [switch.fp32_precision for switch in switches]
-    try:
-        for switch in switches:
-            switch.fp32_precision = "ieee" if precision == "float32" else "tf32"
-        yield
-    finally:
-        for switch, value in zip(switches, before, strict=True):
-            switch.fp32_precision = value
+def _libraries_set_to(precision: str) -> Iterator[None]:
+    # PyTorch has only global switches for these, and its convolutions use TF32 unless told not to.
+    mode, cudnn = "ieee" if precision == "float32" else "tf32", torch.backends.cudnn
+    wanted = [(torch.backends.cuda.matmul, "fp32_precision", mode), (cudnn.conv, "fp32_precision", mode)]
+    wanted += [(cudnn, "benchmark", BENCHMARK)]
+    with _SWITCHING:
+        before = [(owner, name, getattr(owner, name)) for owner, name, _ in wanted]
+        try:
+            for switch in wanted:
+                setattr(*switch)
+            yield
+        finally:
+            for switch in before:
+                setattr(*switch)
 
 
-def capture(step: Kernel, device: Any) -> tuple[Kernel, Sequence[Any]]:
-    """Record `step` without running it. Returns the function that runs it, and the tensors that it then fills."""
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.device(device), torch.cuda.graph(graph, capture_error_mode="thread_local"):
-        results = step()
-    return graph.replay, results
+BENCHMARK = True
+
+
+class Card:
+    """What one backend asks of CUDA. Nothing here waits for the device, except what `download` returns."""
+
+    def __init__(self, device: Any) -> None:
+        self.device, self._side = device, torch.cuda.Stream(device)
+        self._graphs: weakref.WeakSet[Any] = weakref.WeakSet()
+
+    def upload(self, fixed: Any, feed: Any) -> None:
+        """Copy from the host."""
+        fixed.copy_(feed.pin_memory(), non_blocking=True)
+
+    def download(self, tensors: Sequence[Any]) -> tuple[Callable[[], None], list[Any]]:
+        """A function that waits, and copies on the host that are complete once it has."""
+        copies = [x.to("cpu", non_blocking=True) for x in tensors]
+        return torch.cuda.current_stream(self.device).record_event().synchronize, copies
+
+    def capture(self, step: Kernel) -> tuple[Kernel, Sequence[Any]]:
+        """Record `step` without running it. Returns the function that runs it, and the tensors that it then fills."""
+        # The graphs share their temporaries, since each run's results are copied out before the next begins.
+        graph, other = torch.cuda.CUDAGraph(), next(iter(self._graphs), None)
+        with torch.cuda.device(self.device), torch.cuda.stream(self._side):
+            graph.capture_begin(other and other.pool(), capture_error_mode="relaxed")
+            try:
+                results = step()
+            finally:
+                graph.capture_end()
+        self._graphs.add(graph)
+        return graph.replay, results
 
 
 class OnGpu:
-    """Stands in for a program's function. Its variables stay at one address, and its feeds come from the host."""
+    """A program's function with its variables and feeds at fixed addresses."""
 
-    def __init__(
-        self, function: Kernel, n_written: int, n_variables: int, device: Any, precision: str, capturable: bool
-    ) -> None:
-        self.function, self.n_written, self.n_variables = function, n_written, n_variables
-        self.device, self.precision, self.capturable = device, precision, capturable
-        self.runs, self.feeds = 0, list[Any]()
+    def __init__(self, function: Kernel, n_written: int, card: Card, precision: str, capturable: bool) -> None:
+        self.function, self.n_written, self.card, self.precision = function, n_written, card, precision
+        self.capturable, self.has_run, self.feeds = capturable, False, list[Any]()
         self.captured: tuple[Kernel, Sequence[Any]] | None = None
 
-    def _step(self, variables: Sequence[Any]) -> list[Any]:
-        with _float32_mode(self.precision):
+    def _step(self, variables: Sequence[Any]) -> Sequence[Any]:
+        with _libraries_set_to(self.precision):
             results = self.function(*variables, *self.feeds)
         for old, new in zip(variables[: self.n_written], results, strict=False):
             if new is not old:
                 old.copy_(new)
-        return [*variables[: self.n_written], *results[self.n_written :]]
+        return results[self.n_written :]  # type: ignore[no-any-return]
 
-    def __call__(self, *values: Any) -> Sequence[Any]:
-        """Run once. The outputs last until the next call."""
-        variables, feeds = values[: self.n_variables], values[self.n_variables :]
-        self.feeds = self.feeds or [torch.empty_like(x, device=self.device) for x in feeds]
+    def __call__(self, variables: Sequence[Any], feeds: Sequence[Any]) -> tuple[Callable[[], None], list[Any]]:
+        """Start a run. Returns a function that waits for it, and its outputs on the host."""
+        self.feeds = self.feeds or [torch.empty(x.shape, dtype=x.dtype, device=self.card.device) for x in feeds]
         for fixed, feed in zip(self.feeds, feeds, strict=True):
-            fixed.copy_(feed)
-        self.runs += 1
-        if self.capturable and self.runs == WARM_UP + 1:
-            try:
-                self.captured = capture(lambda: self._step(variables), self.device)
-            except RuntimeError:  # a kernel waited for the device. Capturing has changed nothing.
-                self.capturable = False
+            self.card.upload(fixed, feed)
+        # In the first run the libraries choose their kernels, which they cannot do while being captured.
+        if self.capturable and self.has_run:
+            self.capturable = False
+            if STRICT:
+                self.captured = self.card.capture(lambda: self._step(variables))
+            else:
+                with suppress(RuntimeError):  # a kernel waited for the device. Capturing has changed nothing.
+                    self.captured = self.card.capture(lambda: self._step(variables))
+        self.has_run = True
         if self.captured is None:
-            return self._step(variables)
+            return self.card.download(self._step(variables))
         self.captured[0]()
-        return self.captured[1]
+        return self.card.download(self.captured[1])
+
+
+STRICT = True

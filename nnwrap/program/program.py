@@ -1,13 +1,12 @@
 """A program: (state, feeds) -> (outputs, new state), for one request at one set of shapes."""
 
-import math
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from nnwrap.errors import ConfigError
 from nnwrap.graph import Dims, Node, Tensor, Variable
-from nnwrap.graph.walk import ordered, sources
+from nnwrap.graph.walk import sources
 from nnwrap.ops.random import RUN_KEY, STEP_KEY
 from nnwrap.program import commit
 from nnwrap.program.lowering import HostCheck, Lowering, Target
@@ -32,16 +31,7 @@ class Program:
 
     def work(self) -> int:
         """A rough count of the multiplications in one run."""
-        return sum(_work(step.op.name, step.inputs, step.outputs, step.attrs) for step in self.block.steps)
-
-
-def _work(name: str, inputs: Sequence[Tensor], outputs: Sequence[Tensor], attrs: Mapping[str, Any]) -> int:
-    if name == "scan":
-        nodes = ordered(attrs["body"].outputs)
-        return int(attrs["length"]) * sum(_work(n.op.name, n.inputs, n.outputs, n.attrs) for n in nodes)
-    sizes = [x.size or 0 for x in (*inputs, *outputs)]
-    # Of a product's three tensors, each has two of its three sizes.
-    return math.isqrt(math.prod(sizes[:2]) * sizes[-1]) if name.startswith(("matmul", "linear", "conv")) else sizes[-1]
+        return sum(step.work() for step in self.block.steps)
 
 
 @dataclass

@@ -1,5 +1,6 @@
 """From a lowered graph to straight-line steps that know what they may overwrite and what they free."""
 
+import math
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
@@ -26,6 +27,19 @@ class Step:
     reusable: list[int] = field(default_factory=list)  # the inputs whose memory nothing else needs
     frees: list[Tensor] = field(default_factory=list)
     backend: Any = None  # for kernels that depend on its device or precision
+
+    def work(self) -> int:
+        """A rough count of its multiplications."""
+        if "body" in self.attrs:
+            steps = (Step(n.op, n.attrs, n.inputs, n.outputs) for n in ordered(self.attrs["body"].outputs))
+            return int(self.attrs["length"]) * sum(step.work() for step in steps)
+        sizes = [x.size or 0 for x in (*self.inputs[:2], self.outputs[0])]
+        if self.op.name.startswith("conv") and "groups" in self.attrs:
+            places = {"conv": (2, 1), "conv_input": (0, 1), "conv_filter": (1, 2)}[self.op.name]
+            small_side, filters = ([*self.inputs, *self.outputs][i] for i in places)
+            return math.prod((*small_side.shape[:3], *filters.shape))
+        # Of a product's three tensors, each has two of its three sizes.
+        return math.isqrt(math.prod(sizes)) if self.op.name in ("matmul", "linear") else sizes[-1]
 
 
 @dataclass

@@ -1,12 +1,13 @@
 """One kind of run as a callable: it checks its feeds, and compiles once for each set of shapes."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
 from nnwrap import dtypes
-from nnwrap.backends.base import FailedCheckError, Runner
+from nnwrap.backends.base import FailedCheckError, Runner, Started
 from nnwrap.dtypes import Array
 from nnwrap.errors import BackendError, CheckError, Error, FeedError, located
 from nnwrap.graph import Node, Tensor, nested
@@ -60,8 +61,11 @@ class Function:
         results = self.run(values)
         return results[0] if self._single else nested.like(self.outputs, results)
 
-    def run(self, values: Sequence[Any], repeats: int | None = None) -> Sequence[Array]:
-        """The flat list of results. With `repeats`, several runs in one call, on stacked values."""
+    def run(self, values: Sequence[Any], repeats: int | None = None, wait: bool = True) -> Any:
+        """The flat list of results. With `repeats`, several runs in one call, on stacked values.
+
+        Without `wait`, a GPU may return a function that waits for that list. Until then the values must not change.
+        """
         feeds = self.arrays(values)
         session = self.session
         with session.lock:
@@ -75,9 +79,13 @@ class Function:
                 feeds += [self._keys(key, repeats) for key in program.keys]
             if not (program.written or program.checks or training):
                 session.other_step += (repeats or 1) if program.keys else 0
-                return run(session.values, feeds)
+                results = run(session.values, feeds)
+                return results() if callable(results) and wait else results
             with Uninterrupted():
-                results = self._guarded(program, run, feeds)
+                results = self._guarded(program, run, session.values, feeds)
+                if callable(results):
+                    finish: Any = partial(self._guarded, program, results)
+                    results = finish() if wait or program.checks else finish
                 if training:
                     session.step += repeats or 1
                 else:
@@ -162,9 +170,9 @@ class Function:
         keys = [key_of(seed, training, step + i) for i in range(repeats or 1)]
         return np.array(keys if repeats else keys[0], np.int64)
 
-    def _guarded(self, program: Program, run: Runner, feeds: list[Array]) -> Sequence[Array]:
+    def _guarded(self, program: Program, call: Callable[..., Started], *args: Any) -> Started:
         try:
-            results = run(self.session.values, feeds)
+            results = call(*args)
         except FailedCheckError as failure:
             _judge(failure.args[0], program.checks)
         except Exception as error:
@@ -175,7 +183,7 @@ class Function:
                 )
                 self.session.suspect.update(program.written)
             raise
-        if program.checks and not self.session.backend.eager:
+        if program.checks and not self.session.backend.eager and not callable(results):
             _judge(results[-1], program.checks)
             return results[:-1]
         return results

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nnwrap import dtypes
-from nnwrap.backends.base import Runner, State
+from nnwrap.backends.base import Runner, Started, State
 from nnwrap.backends.teams import Team
 from nnwrap.dtypes import Array
 from nnwrap.program import Program
@@ -29,7 +29,7 @@ class SharedFunction(Function):
         super().__init__(alone.session, alone.request, alone.outputs)
         self.team, self._rows = team, 0
 
-    def run(self, values: Sequence[Any], repeats: int | None = None, rows: int | None = None) -> Sequence[Array]:
+    def run(self, values: Sequence[Any], repeats: int | None = None, wait: bool = True, rows: int | None = None) -> Any:
         """Run on a whole batch, or with `rows`, on this worker's share of a batch of that many."""
         with self.session.lock:
             self._rows = rows or len(values[0])
@@ -62,7 +62,7 @@ class SharedFunction(Function):
         keys = list(dict.fromkeys(key for stage in stages for key in stage.program.keys))
         wanted = [[keys.index(key) for key in stage.program.keys] for stage in stages]
 
-        def run(state: State, feeds: Sequence[Array]) -> Sequence[Array]:
+        def run(state: State, feeds: Sequence[Array]) -> Started:
             own.update({variable: state[variable] for variable in variables})
             fed, drawn = feeds[: len(shapes)], feeds[len(shapes) :]
             for stage, runner, places in zip(stages, runners, wanted, strict=True):

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from nnwrap.backends.base import Started
 from nnwrap.dtypes import Array
 from nnwrap.errors import CheckError, ConfigError, FeedError, located
 from nnwrap.interrupts import Uninterrupted
@@ -49,20 +50,31 @@ class Tally:
         self.resumed = bool(sums)  # what metrics collect is not saved, so they cannot cover a resumed epoch
         self.collected: list[Sequence[Array]] = []
         self.measured: Measured | None = None
+        self.running: tuple[Callable[[], Sequence[Array]], int | None] | None = None
 
-    def add(self, results: Sequence[Array], repeats: int | None) -> float:
-        """Take in a call's results, and return its loss. Batches are added one by one, in order."""
+    def add(self, results: Started, repeats: int | None) -> None:
+        """Take in a call's results, batch by batch. One that a GPU is still running is left until the next call."""
+        self.settle()
+        if callable(results):
+            self.running = results, repeats
+            return
         vectors = results[0] if repeats else [results[0]]
         for vector in vectors:
             self.sums = self.sums + vector
         if len(results) > 1:
             self.collected.append([np.concatenate(x) if repeats else x for x in results[1:]])
-        return float(self.sums[0])
+
+    def settle(self) -> None:
+        """Wait for any call that is still running, and take it in."""
+        if running := self.running:
+            self.running = None
+            self.add(running[0](), running[1])
 
     def results(self, whole: bool = True) -> Logs:
         """The loss and metrics. Unless `whole`, those that would have to sort the epoch are left out."""
         if self.measured is None:
             raise FeedError("the data has no rows")
+        self.settle()
         results = self.measured.results(self.sums, self.collected if whole and not self.resumed else [])
         slow = [label for label, metric, _ in self.measured.metrics if metric.collects and not whole]
         return {label: value for label, value in results.items() if label not in slow}
@@ -92,13 +104,17 @@ def check_data(net: "Network", data: Data, batch_size: int) -> None:
 
 def _calls(
     net: "Network", data: Data, kind: str, batch_size: int, rng: Any = None, skip: int = 0, singly: bool = False
-) -> Iterator[tuple[Callable[[], Sequence[Array]], Measured, int | None]]:
-    """The calls that make up one pass over the data. Small steps go to the backend several at a time."""
+) -> Iterator[tuple[Callable[[], Started], Measured, int | None]]:
+    """The calls that make up one pass over the data. Small steps go to the backend several at a time.
+
+    None waits for a GPU, so the next batch is gathered and sent while the last is computed.
+    """
     if isinstance(data, Stream):
         for columns in data.batches(skip):
             _check_finite(columns)
             function, measured = net._function(columns, kind)
-            yield partial(function.run, list(columns.values())), measured, None
+            keep = np.asarray if net.session.backend.gpu is None else np.array  # a generator may refill its arrays
+            yield partial(function.run, [keep(x) for x in columns.values()], wait=False), measured, None
         return
     first = data.take(data.rows[:batch_size])
     function, measured = net._function(first, kind)
@@ -115,10 +131,10 @@ def _calls(
             yield partial(function.run, arrays, rows=min(batch_size, len(data) - i * batch_size)), measured, None
         elif repeats > 1 and len(arrays[0]) == per_group * batch_size:
             stacked = [x.reshape(per_group, batch_size, *x.shape[1:]) for x in arrays]
-            yield partial(function.run, stacked, per_group), measured, per_group
+            yield partial(function.run, stacked, per_group, wait=False), measured, per_group
         else:
             for start in range(0, len(arrays[0]), batch_size):
-                yield partial(function.run, [x[start : start + batch_size] for x in arrays]), measured, None
+                yield partial(function.run, [x[start : start + batch_size] for x in arrays], wait=False), measured, None
 
 
 @contextmanager
@@ -166,30 +182,49 @@ def _end_epoch(net: "Network", logs: Logs, options: Train) -> None:
             at.until = at.epoch
 
 
+def _record(at: Position, tally: Tally) -> None:
+    at.sums = tally.sums.tolist() if np.ndim(tally.sums) else []
+    if at.sums and not math.isfinite(at.sums[0]):
+        raise CheckError(
+            f"the loss became {at.sums[0]} by step {at.batch} of epoch {at.epoch + 1}. Lower the learning rate or "
+            "clip the gradients; debug=True finds the first NaN."
+        )
+
+
+def _catch_up(at: Position, tally: Tally) -> None:
+    """Bring the statistics level with the variables, before anyone can save them."""
+    if tally.running:
+        with Uninterrupted():
+            tally.settle()
+            _record(at, tally)
+
+
 def _train_epoch(net: "Network", data: Data, options: Train, shuffle: bool, due: dict[Callback, float]) -> Tally:
     at, tally = net.position, Tally(net.position.sums)
     rng = np.random.default_rng([net.seed, at.epoch]) if shuffle else None
     if not at.batch:
         net.reset_state()
     singly = any(not callback.interval for callback in due)
-    for run, tally.measured, repeats in _calls(net, data, "fit", options.batch_size, rng, at.batch, singly):
-        if tally.resumed and tally.measured.statistics[0].shape != tally.sums.shape:
-            raise ConfigError("the run stopped within an epoch, so it can resume only with the same costs and metrics")
-        with Uninterrupted():
-            loss = tally.add(run(), repeats)
-            at.batch, at.sums = at.batch + (repeats or 1), tally.sums.tolist()
-            if not math.isfinite(loss):
-                raise CheckError(
-                    f"the loss became {loss} by step {at.batch} of epoch {at.epoch + 1}. Lower the learning rate or "
-                    "clip the gradients; debug=True finds the first NaN."
+    try:
+        for run, tally.measured, repeats in _calls(net, data, "fit", options.batch_size, rng, at.batch, singly):
+            if tally.resumed and tally.measured.statistics[0].shape != tally.sums.shape:
+                raise ConfigError(
+                    "the run stopped within an epoch, so it can resume only with the same costs and metrics"
                 )
-        now = time.monotonic()
-        for callback in due:
-            if now >= due[callback]:
-                callback.on_step(net, tally.results(whole=False))
-                due[callback] = time.monotonic() + callback.interval
-        if net.stopping:
-            break
+            with Uninterrupted():
+                tally.add(run(), repeats)
+                at.batch += repeats or 1
+                _record(at, tally)
+            now = time.monotonic()
+            for callback in due:
+                if now >= due[callback]:
+                    _catch_up(at, tally)
+                    callback.on_step(net, tally.results(whole=False))
+                    due[callback] = time.monotonic() + callback.interval
+            if net.stopping:
+                break
+    finally:
+        _catch_up(at, tally)
     if tally.measured is None and at.batch:  # it was stopped between its last step and its validation
         tally.measured = next(_calls(net, data, "fit", options.batch_size))[1]
     return tally

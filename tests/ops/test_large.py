@@ -60,14 +60,14 @@ def test_sums_over_any_axes(backend, rng):
         np.testing.assert_allclose(actual, x.astype("float64").sum(axes), atol=1e-4)
 
 
-def against_torch(backend, ours, theirs, *arrays):
+def against_torch(backend, ours, theirs, *arrays, dtype="float64"):
     def build(*inputs):
         return [y := ours(*inputs), *ops.gradients(ops.reduce_sum(ops.sin(y)), inputs)]
 
     tensors = [torch.tensor(x, requires_grad=True) for x in arrays]
     expected = [y := theirs(*tensors), *torch.autograd.grad(y.sin().sum(), tensors)]
-    for actual, wanted in zip(run(backend, build, *arrays), expected, strict=True):
-        np.testing.assert_allclose(actual, wanted.detach(), atol=1e-10)
+    for actual, wanted in zip(run(backend, build, *(x.astype(dtype) for x in arrays)), expected, strict=True):
+        np.testing.assert_allclose(actual, wanted.detach(), atol=1e-10 if dtype == "float64" else 2e-5)
 
 
 def test_depthwise_convolution(backend, rng):
@@ -79,7 +79,8 @@ def test_depthwise_convolution(backend, rng):
 
 
 @pytest.mark.parametrize("shape", [(2, 1, 1, 70), (1, 1, 50, 70), (2, 3, 50, 1)])
-def test_attention_with_heads_and_masks(backend, rng, shape):
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_attention_with_heads_and_masks(backend, rng, shape, dtype):
     mask = rng.random(shape) < 0.7
 
     def theirs(q, k, v):
@@ -87,4 +88,6 @@ def test_attention_with_heads_and_masks(backend, rng, shape):
         return weights @ v * torch.tensor(mask.any(-1, keepdims=True))
 
     arrays = rng.normal(size=(2, 50, 3, 8)), *rng.normal(size=(2, 2, 3, 70, 8))
-    against_torch(backend, lambda q, k, v: ops.attention(q.transpose((0, 2, 1, 3)), k, v, mask), theirs, *arrays)
+    against_torch(
+        backend, lambda q, k, v: ops.attention(q.transpose((0, 2, 1, 3)), k, v, mask), theirs, *arrays, dtype=dtype
+    )
