@@ -14,10 +14,17 @@ import timeit
 import numpy as np
 
 FLAT, SEQUENCE, IMAGE = [(16, 48), (384, 768)], [(4, 12, 32), (24, 80, 192)], [(4, 12, 12, 16), (16, 40, 40, 48)]
+TOKENS = 40  # for each id in a row
 # name: (shapes, nnwrap's arguments, Keras's layer, torch.nn's layer), each a function of the last axis's size
 LAYERS = {
     "Dense": (FLAT, lambda n: [n], lambda k, n: k.Dense(n), lambda t, n: t.Linear(n, n)),
     "Conv1D": (SEQUENCE, lambda n: [n, 3], lambda k, n: k.Conv1D(n, 3), lambda t, n: t.Conv1d(n, n, 3)),
+    "Conv1DTranspose": (
+        SEQUENCE,
+        lambda n: [n, 4, 2],
+        lambda k, n: k.Conv1DTranspose(n, 4, 2),
+        lambda t, n: t.ConvTranspose1d(n, n, 4, 2),
+    ),
     "Conv2D": (IMAGE, lambda n: [3, 3, n], lambda k, n: k.Conv2D(n, 3), lambda t, n: t.Conv2d(n, n, 3)),
     "Conv2D depthwise": (
         IMAGE,
@@ -31,6 +38,14 @@ LAYERS = {
         lambda k, n: k.Conv2DTranspose(n, 2, 2),
         lambda t, n: t.ConvTranspose2d(n, n, 2, 2),
     ),
+    "Conv2DTranspose to 3 channels": (
+        IMAGE,
+        lambda n: {"n_outputs": 3, "filter_size": 4, "strides": 2},
+        lambda k, n: k.Conv2DTranspose(3, 4, 2),
+        lambda t, n: t.ConvTranspose2d(n, 3, 4, 2),
+    ),
+    "MaxPool1D": (SEQUENCE, lambda n: [2], lambda k, n: k.MaxPool1D(2), lambda t, n: t.MaxPool1d(2)),
+    "AveragePool1D": (SEQUENCE, lambda n: [2], lambda k, n: k.AveragePooling1D(2), lambda t, n: t.AvgPool1d(2)),
     "MaxPool2D": (IMAGE, lambda n: [3, 2], lambda k, n: k.MaxPool2D(3, 2), lambda t, n: t.MaxPool2d(3, 2)),
     "AveragePool2D": (IMAGE, lambda n: [2], lambda k, n: k.AveragePooling2D(2), lambda t, n: t.AvgPool2d(2)),
     "GlobalAveragePool": (
@@ -39,6 +54,7 @@ LAYERS = {
         lambda k, n: k.GlobalAveragePooling2D(),
         lambda t, n: t.AdaptiveAvgPool2d(1),
     ),
+    "GlobalMaxPool": (IMAGE, lambda n: [], lambda k, n: k.GlobalMaxPooling2D(), lambda t, n: t.AdaptiveMaxPool2d(1)),
     "UpSampling2D": (IMAGE, lambda n: [], lambda k, n: k.UpSampling2D(), lambda t, n: t.Upsample(scale_factor=2)),
     "UpSampling2D bilinear": (
         IMAGE,
@@ -59,20 +75,40 @@ LAYERS = {
     "RNN": (SEQUENCE, lambda n: [n], lambda k, n: k.SimpleRNN(n), lambda t, n: t.RNN(n, n, batch_first=True)),
     "GRU": (SEQUENCE, lambda n: [n], lambda k, n: k.GRU(n), lambda t, n: t.GRU(n, n, batch_first=True)),
     "LSTM": (SEQUENCE, lambda n: [n], lambda k, n: k.LSTM(n), lambda t, n: t.LSTM(n, n, batch_first=True)),
+    "InstanceNormalization": (
+        IMAGE,
+        lambda n: [],
+        lambda k, n: k.GroupNormalization(-1),
+        lambda t, n: t.InstanceNorm2d(n, affine=True),
+    ),
+    "L2Normalization": (FLAT, lambda n: [], lambda k, n: k.UnitNormalization(), lambda t, n: t.functional.normalize),
+    "Embedding": (
+        [(4, 12), (64, 256)],
+        lambda n: [TOKENS * n, 96],
+        lambda k, n: k.Embedding(TOKENS * n, 96),
+        lambda t, n: t.Embedding(TOKENS * n, 96),
+    ),
+    "GaussianNoise": (
+        FLAT,
+        lambda n: [0.3],
+        lambda k, n: k.GaussianNoise(0.3),
+        lambda t, n: lambda x: x + x.new_empty(x.shape).normal_(0, 0.3),
+    ),
     "Dropout": (FLAT, lambda n: [0.3], lambda k, n: k.Dropout(0.3), lambda t, n: t.Dropout(0.3)),
     **{
         name: (
             FLAT,
             lambda n: [],
             lambda k, n, word=word: k.Activation(word),
-            lambda t, n, name=name: getattr(t, name)(*[-1] * (name == "Softmax")),
+            lambda t, n, name=name: getattr(t, name)(*[-1] * name.endswith("Softmax")),
         )
         for name, word in (
             *(
                 (name, name.lower())
-                for name in ["ReLU", "GELU", "SiLU", "ELU", "Mish", "Sigmoid", "Tanh", "Softplus", "Softmax"]
+                for name in ["ReLU", "GELU", "SiLU", "ELU", "SELU", "Mish", "Sigmoid", "Tanh", "Softplus", "Softmax"]
             ),
             ("LeakyReLU", "leaky_relu"),
+            ("LogSoftmax", "log_softmax"),
         )
     },
 }
@@ -87,10 +123,11 @@ VARIABLES = [[(48, 48)] * 8, [(768, 768)] * 4]
 def our_layer(backend, name, x):
     import nnwrap as nn
 
-    args, feed = LAYERS[name][1](x.shape[-1]), nn.Input(x.shape)
+    args, feed = LAYERS[name][1](x.shape[-1]), nn.Input(x.shape, dtype=x.dtype)
     make = nn.fetch_layer(name.split()[0])
     layer = make(**args) if isinstance(args, dict) else make(*args)
-    gradients = nn.ops.gradients(nn.ops.reduce_sum(layer(feed) ** 2), [feed, *layer.get_parameters_to_train()])
+    loss = nn.ops.reduce_sum(layer(feed) ** 2)
+    gradients = nn.ops.gradients(loss, [feed] * (x.dtype.kind == "f") + layer.get_parameters_to_train())
     function = nn.Session(backend).function([feed], gradients, training=True)
     return lambda: function(x)
 
@@ -101,14 +138,15 @@ def native_layer(backend, name, x):
         import torch
 
         layer = LAYERS[name][3](torch.nn, x.shape[-1])
-        layer = layer.to(memory_format=torch.channels_last)
+        is_module, floats = isinstance(layer, torch.nn.Module), x.dtype.kind == "f"
+        parameters = list(layer.to(memory_format=torch.channels_last).parameters()) if is_module else []
         options = {"need_weights": False} if name == "MultiHeadAttention" else {}
 
         def step():
-            start = torch.from_numpy(x).requires_grad_()
-            y = layer(*inputs(start.movedim(-1, 1) if x.ndim == 4 or name == "Conv1D" else start), **options)
+            start = torch.from_numpy(x).requires_grad_(floats)
+            y = layer(*inputs(start.movedim(-1, 1) if x.ndim == 4 or "1D" in name else start), **options)
             y = y if not isinstance(y, tuple) else y[0] if options else y[0][:, -1]
-            return [g.numpy() for g in torch.autograd.grad((y * y).sum(), [start, *layer.parameters()])]
+            return [g.numpy() for g in torch.autograd.grad((y * y).sum(), [start] * floats + parameters)]
 
         return step
     import keras
@@ -123,19 +161,20 @@ def native_layer(backend, name, x):
     def loss(x, weights, state):
         return keras.ops.sum(layer.stateless_call(weights, state, *inputs(x), training=True)[0] ** 2)
 
+    first = int(x.dtype.kind != "f")  # ids have no gradient
     if backend == "jax":
         import jax
 
-        gradients = jax.jit(jax.grad(loss, (0, 1)))
+        gradients = jax.jit(jax.grad(loss, (0, 1)[first:]))
     else:
         import tensorflow as tf
 
         @tf.function(jit_compile=True)
         def gradients(x, weights, state):
             with tf.GradientTape() as tape:
-                tape.watch([x, weights])
+                tape.watch([x, weights][first:])
                 value = loss(x, weights, state)
-            return tape.gradient(value, [x, weights])
+            return tf.nest.map_structure(tf.convert_to_tensor, tape.gradient(value, [x, weights][first:]))
 
     return lambda: [np.array(g) for g in keras.tree.flatten(gradients(x, weights, state))]
 
@@ -188,6 +227,7 @@ def measure(backend, names):
         for size in LAYERS[name][0] if name in LAYERS else VARIABLES:
             makers = (our_layer, native_layer) if name in LAYERS else (our_optimizer, native_optimizer)
             data = np.random.default_rng(0).standard_normal(size, "float32") if name in LAYERS else size
+            data = np.random.default_rng(0).integers(TOKENS * size[1], size=size) if name == "Embedding" else data
             with nn.Namespace():
                 calls = [make(backend, name, data) for make in makers[: 1 if backend == "numpy" else 2]]
             number = max(int(0.01 / min(timeit.repeat(calls[0], number=1, repeat=3))), 1)

@@ -7,12 +7,13 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
+from nnwrap.backends.heap import keep_small_blocks
 from nnwrap.dtypes import Array
 from nnwrap.errors import BackendError, ShapeError
 from nnwrap.fields import read
-from nnwrap.graph import Node, Variable
+from nnwrap.graph import Node, Tensor, Variable
 from nnwrap.ops.base import CONSTANT
-from nnwrap.ops.convolution import is_depthwise
+from nnwrap.ops.convolution import CONV_INPUT, is_depthwise, without_strides
 from nnwrap.ops.loops import SCAN
 from nnwrap.ops.shapes import TRANSPOSE
 from nnwrap.program import Block, Program, Step
@@ -57,10 +58,14 @@ def branchless_where(step: Step, as_bits: Kernel, as_numbers: Kernel, from_bits:
     return lambda mask, a, b: from_bits(((as_bits(a) ^ as_bits(b)) * as_numbers(mask)) ^ as_bits(b))
 
 
-def wants_copied_transpose(step: Step) -> bool:
-    """Whether XLA should be kept from folding a transpose into this product: its CPU kernel for that is slow."""
-    a, y = step.inputs[0], step.outputs[0]
-    return step.backend.gpu is None and a.op is TRANSPOSE and (y.size or 0) * a.shape[-1] >= 2**22
+def xla_product(step: Step, product: Kernel, swapped: Kernel, barrier: Kernel) -> Kernel:
+    """`product`, with XLA kept from folding a transpose of its first operand in: the CPU kernel for that is slow."""
+    a, b, y = (x.size or 0 for x in (*step.inputs, *step.outputs))
+    if step.backend.gpu is not None or step.inputs[0].op is not TRANSPOSE or step.work() < 2**22:
+        return product
+    if a > b + y and step.outputs[0].n_dim == 2:  # transposing the other two is less work
+        return lambda a, b: swapped(barrier(product(barrier(swapped(b)), swapped(a))))
+    return lambda a, b: product(barrier(a), b)
 
 
 def xla_convolution(factory: Factory) -> Factory:
@@ -88,9 +93,7 @@ class Backend:
             raise BackendError(f"the {self.name} backend has no device {device!r}. It has: {known}.")
         self.gpu = None if match[1] else int(match[2] or 0)
         self.device = "cpu" if self.gpu is None else f"gpu:{self.gpu}"
-        # Once it has freed a block this large, glibc keeps a step's temporaries for the next step. Otherwise it
-        # may hand them back to the system each time, and faulting them in again can double a step's time.
-        np.empty(2**25 - 2**16, np.uint8)
+        keep_small_blocks()
 
     def count_gpus(self) -> int:
         """How many GPUs the framework can use."""
@@ -138,6 +141,15 @@ class Backend:
             return self.name in node.op.kernels
         factory = self.kernels.get(node.op.name)
         return factory is not None and (not node.op.decompose or factory(self._step(node), **node.attrs) is not None)
+
+    def faster(self, node: Node) -> Tensor | None:
+        """The node's output in a form that this backend runs faster, if there is one."""
+        if node.op is not CONV_INPUT or self.gpu is not None or CONV_INPUT.name not in self.kernels:
+            return None
+        # With strides and few channels, the CPU kernels are four times as slow.
+        attrs, few = node.attrs, node.inputs[1].shape[2] <= 8
+        plain = (attrs["groups"], attrs["dilation"]) == (1, (1, 1))
+        return without_strides(*node.inputs, **attrs) if plain and few and attrs["strides"] != (1, 1) else None
 
     def _step(self, node: Node) -> Step:
         return Step(node.op, node.attrs, node.inputs, node.outputs, backend=self)

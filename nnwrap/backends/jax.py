@@ -1,7 +1,7 @@
 """The JAX backend: each program is one XLA computation that is given its state to overwrite."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from operator import itemgetter
 from typing import Any
 
@@ -20,9 +20,10 @@ from nnwrap.backends.base import (
     State,
     direct,
     slices,
-    wants_copied_transpose,
     xla_convolution,
+    xla_product,
 )
+from nnwrap.backends.heap import keeping_block
 from nnwrap.dtypes import Array, to_numpy
 from nnwrap.program import Program, Step
 
@@ -34,8 +35,8 @@ def _precision(step: Step) -> Any:
 
 
 def _matmul(step: Step) -> Kernel:
-    left = lax.optimization_barrier if wants_copied_transpose(step) else lambda a: a
-    return lambda a, b: jnp.matmul(left(a), b, precision=_precision(step))
+    product = partial(jnp.matmul, precision=_precision(step))
+    return xla_product(step, product, jnp.transpose, lax.optimization_barrier)
 
 
 def _conv(step: Step, strides: Any, padding: Any, dilation: Any, groups: int, **_: Any) -> Kernel:
@@ -174,6 +175,8 @@ class JaxBackend(Backend):
         options = _cpu_options(program.work() >= 2**27, max(reduced, default=0) >= 2**15) if self.gpu is None else {}
         with jax.enable_x64(True), jax.default_device(self._device):
             compiled = jax.jit(function, donate_argnums=tuple(range(n))).lower(*specs).compile(options)
+        if self.gpu is None:
+            compiled = keeping_block(compiled, compiled.memory_analysis().temp_size_in_bytes)
         if any(x.dtype in ("int64", "float64") for x in program.block.inputs):
             compiled = _with_x64(compiled)
 

@@ -12,18 +12,16 @@ from nnwrap.backends.base import (
     Kernel,
     direct,
     slices,
-    wants_copied_transpose,
     window_cells,
     xla_convolution,
+    xla_product,
 )
 from nnwrap.dtypes import FLOATS
 from nnwrap.program import Step
 
 
 def _matmul(step: Step) -> Kernel:
-    if wants_copied_transpose(step):
-        return lambda a, b: tf.matmul(xla.optimization_barrier(a)[0], b)
-    return tf.matmul  # type: ignore[no-any-return]
+    return xla_product(step, tf.matmul, tf.transpose, lambda x: xla.optimization_barrier(x)[0])
 
 
 def _conv_options(strides: Any, padding: Any, dilation: Any, **_: Any) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The PyTorch backend: straight-line calls of ATen kernels, in place where they can be, with no autograd."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import partial
 from operator import itemgetter, methodcaller
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from nnwrap.backends import torch_fused
+from nnwrap.backends import torch_fused, torch_lstm
 from nnwrap.backends.base import Backend, Factory, Kernel, Runner, Started, State, branchless_where, direct, slices
 from nnwrap.backends.torch_gpu import Card, OnGpu
 from nnwrap.dtypes import FLOATS, INTEGERS, Array, to_numpy
@@ -116,6 +117,7 @@ KERNELS: dict[str, Factory] = {
     "put": lambda step: _table(step, lambda x, index, rows: x.index_copy_(0, index, rows)),
     "put_add": lambda step: _table(step, lambda x, index, rows: x.index_add_(0, index, rows)),
     **torch_fused.KERNELS,
+    **torch_lstm.KERNELS,
 }
 
 
@@ -169,9 +171,9 @@ class TorchBackend(Backend):
     def compile(self, function: Kernel, program: Program, shapes: Sequence[tuple[int, ...]]) -> Runner:
         """Run the kernels in turn."""
         written, variables, n = program.written, program.written + program.read, len(program.written)
+        own = all(step.op.kernels is None for step in program.block.steps)  # a user's kernel may wait, or use autograd
         if self.card:
-            capturable = all(step.op.kernels is None for step in program.block.steps)  # a user's kernel may wait
-            on_gpu = OnGpu(function, n, self.card, self.precision, capturable)
+            on_gpu = OnGpu(function, n, self.card, self.precision, capturable=own)
 
             def start(state: State, feeds: Sequence[Array]) -> Started:
                 wait, outputs = on_gpu([state[variable] for variable in variables], [*map(_from_host, feeds)])
@@ -181,12 +183,15 @@ class TorchBackend(Backend):
 
         used = {step.inputs[1] for step in program.block.steps if step.op.name in ("conv", "conv_input")}
         filters = [variable for variable in program.read if variable in used]
+        # This skips autograd's bookkeeping, as inference_mode does, but leaves ordinary tensors.
+        scope = torch._C._AutoDispatchBelowADInplaceOrView if own else nullcontext
 
         def run(state: State, feeds: Sequence[Array]) -> Sequence[Array]:
             for variable in filters:  # one that is only read keeps the kernel's layout from run to run
                 if state[variable].is_contiguous():
                     state[variable] = torch_fused.packed(state[variable])
-            results = function(*[state[variable] for variable in variables], *map(_from_host, feeds))
+            with scope():
+                results = function(*[state[variable] for variable in variables], *map(_from_host, feeds))
             if n:
                 state.update(zip(written, results, strict=False))
             return [_to_host(x) for x in results[n:]]

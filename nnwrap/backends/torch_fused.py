@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from nnwrap.backends.base import Factory, Kernel, direct
 from nnwrap.graph import Tensor
+from nnwrap.ops.shapes import TRANSPOSE
 from nnwrap.program import Step
 
 aten = torch.ops.aten
@@ -23,6 +24,14 @@ def _matmul(step: Step) -> Kernel:
         return torch.mm if len(step.inputs) == 2 else lambda x, weight, bias: torch.addmm(bias, x, weight)
     # torch.mm goes through MKL, which runs at half of oneDNN's speed on AMD processors.
     linear = torch.ops.mkldnn._linear_pointwise.default
+
+    # A weight's gradient has a kernel of its own, which saves transposing `a`.
+    def transposed_product(a: Any, b: Any) -> Any:
+        operands = a.t().to_mkldnn(), b.to_mkldnn()
+        return torch.mkldnn_linear_backward_weights(*operands, b.new_empty(1).expand(y.shape), False)[0]
+
+    if a.op is TRANSPOSE and len(step.inputs) == 2 and math.prod(a.shape) >= 2**18 and y.shape[0] >= y.shape[1]:
+        return transposed_product
 
     def product(a: Any, b: Any, bias: Any = None) -> Any:
         rows = b.t()
@@ -244,6 +253,39 @@ def _relu_gradient(step: Step) -> Kernel | None:
     return lambda g, y: aten.threshold_backward.default(g, y, 0)
 
 
+def _minus_one_hot(step: Step) -> Kernel:
+    shape = (*step.inputs[1].shape, 1)
+    minus = torch.full((), -1, dtype=getattr(torch, step.inputs[0].dtype), device=step.backend.native_device)
+    add, minus = torch.Tensor.scatter_add_ if step.reusable else torch.scatter_add, minus.expand(shape)
+    return lambda x, labels: add(x, -1, labels.unsqueeze(-1), minus)
+
+
+def _negated_pick(step: Step) -> Kernel | None:
+    x = step.inputs[0]
+    return (lambda x, labels: torch._C._nn.nll_loss(x, labels, None, 0)) if x.n_dim == 2 and x.size else None
+
+
+def _is_exact(step: Step, factors: Sequence[int]) -> bool:
+    # PyTorch finds each pixel's place in floats, which only a power of two keeps exact.
+    return bool(step.inputs[0].size) and all(factor.bit_count() == 1 for factor in factors)
+
+
+def _bilinear(step: Step, factors: Sequence[int]) -> Kernel | None:
+    size = step.outputs[0].shape[1:3]
+    return (
+        (lambda x: _nhwc(aten.upsample_bilinear2d.default(_nchw(x), size, False))) if _is_exact(step, factors) else None
+    )
+
+
+def _bilinear_gradient(step: Step, factors: Sequence[int]) -> Kernel | None:
+    n, height, width, channels = step.outputs[0].shape
+    sizes, backward = (
+        (step.inputs[0].shape[1:3], (n, channels, height, width)),
+        aten.upsample_bilinear2d_backward.default,
+    )
+    return (lambda g: _nhwc(backward(_nchw(g), *sizes, False))) if _is_exact(step, factors) else None
+
+
 def _form(approximate: bool) -> str:
     return "tanh" if approximate else "none"
 
@@ -260,6 +302,14 @@ KERNELS: dict[str, Factory] = {
     "gelu_gradient": lambda step, approximate: (
         lambda g, x: aten.gelu_backward.default(g, x, approximate=_form(approximate))
     ),
+    "leaky_relu": lambda step, alpha: lambda x: functional.leaky_relu(x, alpha),
+    "leaky_relu_gradient": lambda step, alpha: lambda g, x: aten.leaky_relu_backward.default(g, x, alpha, False),
+    "elu": lambda step, alpha: lambda x: functional.elu(x, alpha),
+    "elu_gradient": lambda step, alpha: lambda g, x: aten.elu_backward.default(g, alpha, 1, 1, False, x),
+    "minus_one_hot": _minus_one_hot,
+    "negated_pick": _negated_pick,
+    "bilinear": _bilinear,
+    "bilinear_gradient": _bilinear_gradient,
     "softmax": direct(lambda x: x.softmax(-1)),
     "softmax_gradient": direct(lambda g, y: aten._softmax_backward_data.default(g, y, -1, y.dtype)),
     "log_softmax": direct(lambda x: x.log_softmax(-1)),

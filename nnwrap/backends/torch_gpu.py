@@ -74,10 +74,17 @@ class OnGpu:
     def _step(self, variables: Sequence[Any]) -> Sequence[Any]:
         with _libraries_set_to(self.precision):
             results = self.function(*variables, *self.feeds)
-        for old, new in zip(variables[: self.n_written], results, strict=False):
-            if new is not old:
+        written = variables[: self.n_written]
+        # A kernel may have left a result in another variable's memory, which is about to be written.
+        places = {x.data_ptr(): i for i, x in enumerate(written)}
+        results = [
+            x if places.get(x.data_ptr(), i) == i and (x.data_ptr() not in places or x.is_contiguous()) else x.clone()
+            for i, x in enumerate(results)
+        ]
+        for old, new in zip(written, results, strict=False):
+            if new.data_ptr() != old.data_ptr():
                 old.copy_(new)
-        return results[self.n_written :]  # type: ignore[no-any-return]
+        return results[self.n_written :]
 
     def __call__(self, variables: Sequence[Any], feeds: Sequence[Any]) -> tuple[Callable[[], None], list[Any]]:
         """Start a run. Returns a function that waits for it, and its outputs on the host."""

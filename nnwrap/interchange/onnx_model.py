@@ -15,7 +15,7 @@ from nnwrap.interchange import onnx_kernels
 from nnwrap.interchange.onnx_graph import Graph, Value
 from nnwrap.models import Model
 from nnwrap.ops import base, shapes
-from nnwrap.ops.loops import SCAN
+from nnwrap.ops.loops import SCAN, narrowed
 from nnwrap.ops.random import RUN_KEY, STEP_KEY
 from nnwrap.program.lowering import Lowering
 from nnwrap.program.request import make_request
@@ -80,15 +80,19 @@ class _Writer:
         self.graph.used.update(roots, *map(_operands, nodes))
         for node in nodes:
             inputs, self.graph.scope = [self.get(x) for x in _operands(node)], node.origin.layer or ""
-            results = self._loop(node, inputs) if node.op is SCAN else onnx_kernels.apply(self.graph, node, inputs)
-            self.values.update(zip(node.outputs, results, strict=False))
+            if node.op is SCAN:
+                found = self._loop(node, inputs)
+            else:
+                found = dict(zip(node.outputs, onnx_kernels.apply(self.graph, node, inputs), strict=False))
+            self.values.update(found)
         return [self.get(x) for x in roots]
 
-    def _loop(self, node: Node, inputs: list[Value]) -> list[Value]:
+    def _loop(self, node: Node, inputs: list[Value]) -> dict[Tensor, Value]:
         """A scan as a Loop, since ONNX Runtime's Scan cannot take zero steps."""
-        g, body, length, reverse = self.graph, node.attrs["body"], node.attrs["length"], node.attrs["reverse"]
+        g, length, reverse = self.graph, node.attrs["length"], node.attrs["reverse"]
+        body, outputs = narrowed(node, g.used)
         carries, sequences, captured = body.split(inputs)
-        results = [g.result("Loop", y.dtype) for y in node.outputs]
+        results = [g.result("Loop", y.dtype) for y in outputs]
         taken = [Tensor((), "int64"), Tensor((), "bool"), *body.inputs[: body.n_carries]]
         count, going, *state = starts = [g.result("step", x.dtype) for x in taken]
         outer, nodes = self.values, list[Any]()
@@ -106,9 +110,9 @@ class _Writer:
         )
         g.node("Loop", [g.size(length), g.constant(np.array(True)), *carries], results, body=step)
         for i in range(len(carries), len(results)):
-            stack = g.op("Reshape", results[i], node.outputs[i].dims, allowzero=1)  # for when there was no step
+            stack = g.op("Reshape", results[i], outputs[i].dims, allowzero=1)  # for when there was no step
             results[i] = onnx_kernels.flipped(g, stack, (0,)) if reverse else stack
-        return results
+        return dict(zip(outputs, results, strict=True))
 
     def zero_unless(self, failed: Value, message: str) -> Value:
         """0, or else an error that holds `message`. ONNX has no assertion, but Gather checks its index."""

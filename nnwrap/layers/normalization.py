@@ -91,10 +91,19 @@ class _GroupNormalization(SpatialLayer):
         scale, offset = _affine(self, size, floating(x).dtype)
 
         def standardised(x: Tensor) -> Tensor:
-            first = ops.move_axis(x, self.channel_axis(), 1)
-            rows = ops.reshape(first, (x.dims[0], groups, size // groups * product(first.dims[2:])))
-            unit = ops.reshape(ops.normalize(rows, epsilon=epsilon), first.dims)
-            return ops.move_axis(unit * along(scale, 1, x.n_dim) + along(offset, 1, x.n_dim), 1, self.channel_axis())
+            last = ops.move_axis(x, self.channel_axis(), -1)
+            rows = ops.reshape(last, (x.dims[0], product(last.dims[1:-1]), size))
+
+            def mean(values: Tensor) -> Tensor:  # over the positions first, which needs no transpose
+                by_group = ops.reshape(ops.reduce_mean(values, 1), (x.dims[0], 1, groups, size // groups))
+                return ops.repeat(ops.reduce_mean(by_group, 3), size // groups, 2)
+
+            # `rest` is the rounding error of the first mean, which is large beside the spread when the mean is large.
+            centred = rows - ops.stop_gradient(mean(rows))
+            rest = mean(centred)
+            gain = scale / ops.sqrt(ops.maximum(mean(ops.square(centred)) - rest * rest, 0) + epsilon)
+            y = ops.reshape(centred * gain + (offset - rest * gain), last.dims)
+            return ops.move_axis(y, -1, self.channel_axis())
 
         return widened(standardised, x)
 

@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import ClassVar, Literal
 
-import numpy as np
-
 from nnwrap import ops
 from nnwrap.errors import ShapeError
 from nnwrap.fields import Count
@@ -12,7 +10,7 @@ from nnwrap.graph import Tensor
 from nnwrap.graph.dims import unify
 from nnwrap.layers.spatial import Margin, Padding, Pair, SpatialLayer
 from nnwrap.ops import windows
-from nnwrap.ops.shapes import slice_axis, with_size
+from nnwrap.ops.resize import BILINEAR
 
 
 class _Pool2D(SpatialLayer):
@@ -116,17 +114,11 @@ class UpSampling2D(SpatialLayer, aliases=("Upsample",)):
         """Enlarge."""
         self.channel_axis()
         x = windows.image(x, self.data_format)
-        for axis, factor in enumerate(windows.pair(self.size, "size"), 1):
-            if self.interpolation == "nearest":
-                x = ops.repeat(x, factor, axis)
-                continue
-            if factor > 64:
-                raise ShapeError(f"bilinear upsampling enlarges at most 64 times, got {factor}")
-            # Each pixel becomes `factor` pixels, which lean towards its neighbours; at an edge, towards itself.
-            size, lean = x.dims[axis], (np.arange(factor) + 0.5) / factor - 0.5
-            edges = [slice_axis(x, axis, 0, 1), x, slice_axis(x, axis, size - 1, 1)]
-            weights = np.maximum(-lean, 0), 1 - abs(lean), np.maximum(lean, 0)
-            near = [slice_axis(ops.concat(edges, axis), axis, i, size) for i in range(3)]
-            parts = [sum(pixel * w[k] for pixel, w in zip(near, weights, strict=True) if w[k]) for k in range(factor)]
-            x = ops.reshape(ops.stack(parts, axis + 1), with_size(x.dims, axis, size * factor))
+        factors = windows.pair(self.size, "size")
+        if self.interpolation == "nearest":
+            x = ops.repeat(ops.repeat(x, factors[0], 1), factors[1], 2)
+        elif max(factors) > 64:
+            raise ShapeError(f"bilinear upsampling enlarges at most 64 times, got {max(factors)}")
+        else:
+            x = BILINEAR(x, factors=factors)
         return windows.restored(x, self.data_format, None)

@@ -3,14 +3,13 @@
 from dataclasses import KW_ONLY
 from typing import Any, ClassVar, Literal
 
-import numpy as np
-
 from nnwrap import ops
 from nnwrap.errors import ConfigError, ShapeError
 from nnwrap.fields import Count
 from nnwrap.graph import Op, Size, Spec, Tensor, Variable, nested
 from nnwrap.layers.activations import ActivationName, activate
 from nnwrap.layers.layer import Layer, known_size
+from nnwrap.ops import lstm
 from nnwrap.ops.base import floating
 from nnwrap.ops.indexing import TAKE
 from nnwrap.ops.scatter import PUT, fits
@@ -56,10 +55,13 @@ class _Recurrent(Layer):
             variable.carried, variable.frozen = True, False
         return memory
 
-    def _scanned(self, x: Tensor, mask: Tensor | None, start: list[Tensor], prefix: str, reverse: bool) -> Any:
+    def _projection(self, prefix: str, x: Tensor) -> list[Any]:
         size = self.n_gates * self.n_nodes
         weight = self.parameter(f"{prefix}weight", (known_size(x), size), dtype=x.dtype)
-        projected = ops.linear(x, weight, self.parameter(f"{prefix}bias", [size], 0, x.dtype))
+        return [weight, self.parameter(f"{prefix}bias", [size], 0, x.dtype)]
+
+    def _scanned(self, x: Tensor, mask: Tensor | None, start: list[Tensor], prefix: str, reverse: bool) -> Any:
+        projected = ops.linear(x, *self._projection(prefix, x))
         cell = self._cell(prefix, x.dtype)
 
         def step(state: list[Tensor], inputs: Any) -> tuple[list[Tensor], Tensor]:
@@ -141,13 +143,11 @@ class LSTM(_Recurrent):
 
     def _cell(self, prefix: str, dtype: str) -> Any:
         weight = self._recurrent_weight(prefix, dtype)
+        return lambda state, x: lstm.lstm_step(state, x, weight)[:2]
 
-        # sigmoid(z) is tanh(z / 2) / 2 + 1 / 2, so one tanh serves all gates. XLA runs that twice as fast.
-        half = np.repeat([0.5, 0.5, 1, 0.5], self.n_nodes)
-
-        def cell(state: list[Tensor], x: Tensor) -> list[Tensor]:
-            enter, forget, new, leave = ops.split(ops.tanh((x + state[0] @ weight) * half) * half + (1 - half), 4)
-            memory = forget * state[1] + enter * new
-            return [leave * ops.tanh(memory), memory]
-
-        return cell
+    def _scanned(self, x: Tensor, mask: Tensor | None, start: list[Tensor], prefix: str, reverse: bool) -> Any:
+        weights = [*self._projection(prefix, x), self._recurrent_weight(prefix, x.dtype)]
+        if mask is not None or any(weight.dtype != x.dtype for weight in weights):
+            return super()._scanned(x, mask, start, prefix, reverse)
+        outputs, *last, _ = lstm.LSTM.apply(ops.flip(x, 0) if reverse else x, *weights, *start)
+        return last, ops.flip(outputs, 0) if reverse else outputs

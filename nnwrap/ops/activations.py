@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from nnwrap.graph import Op, Tensor
+from nnwrap.graph import Op, Spec, Tensor
 from nnwrap.graph.dims import unify
 from nnwrap.ops import base
 from nnwrap.ops.arithmetic import elementwise, erf, exp, expm1, float_function, log, log1p, maximum, tanh
@@ -64,16 +64,42 @@ def gelu(x: Operand, approximate: bool = False, name: str | None = None) -> Tens
     return named(GELU(floating(x), approximate=bool(approximate)), name)
 
 
+def _leaked(g: Tensor, x: Tensor, alpha: Operand) -> Tensor:
+    return where(x > 0, g, g * alpha)
+
+
+def _negative_part(x: Tensor) -> Tensor:
+    return where(x > 0, 0, x)
+
+
+def _elu(x: Tensor, alpha: Operand) -> Tensor:
+    return where(x > 0, x, alpha * expm1(_negative_part(x)))
+
+
+LEAKY_RELU_GRADIENT = elementwise("leaky_relu_gradient", None, _leaked)
+LEAKY_RELU = elementwise(
+    "leaky_relu",
+    lambda g, y, x, alpha: [LEAKY_RELU_GRADIENT(g, x, alpha=alpha)],
+    lambda x, alpha: _leaked(x, x, alpha),
+)
+ELU_GRADIENT = elementwise("elu_gradient", None, lambda g, x, alpha: _leaked(g, x, exp(_negative_part(x)) * alpha))
+ELU = elementwise(
+    "elu",
+    lambda g, y, x, alpha: [ELU_GRADIENT(g, x, alpha=alpha)],
+    _elu,
+)
+
+
 def leaky_relu(x: Operand, alpha: Operand = 0.01, name: str | None = None) -> Tensor:
     """x where it is positive, and alpha * x elsewhere."""
     x = floating(x)
-    return where(x > 0, x, x * alpha, name)
+    return named(LEAKY_RELU(x, alpha=float(alpha)) if isinstance(alpha, int | float) else _leaked(x, x, alpha), name)
 
 
 def elu(x: Operand, alpha: float = 1.0, name: str | None = None) -> Tensor:
     """x where it is positive, and alpha * (exp(x) - 1) elsewhere."""
     x = floating(x)
-    return where(x > 0, x, alpha * expm1(where(x > 0, 0, x)), name)
+    return named(ELU(x, alpha=float(alpha)) if isinstance(alpha, int | float) else _elu(x, alpha), name)
 
 
 def selu(x: Operand, name: str | None = None) -> Tensor:
@@ -105,8 +131,8 @@ def _log_softmax(x: Tensor) -> Tensor:
     return shifted - log(reduce_sum(exp(shifted), -1, True))
 
 
-def _cross_entropy_gradient(g: Tensor, log_p: Tensor, labels: Tensor) -> Tensor:
-    return (exp(log_p) - base.cast(hot(labels, log_p.dims[-1]), g.dtype)) * expand_dims(g, -1)
+def _per_row(x: Tensor, labels: Tensor) -> Spec:
+    return unify(x.dims[:-1], labels.dims), x.dtype
 
 
 # All of these work along the last axis.
@@ -118,14 +144,20 @@ LOG_SOFTMAX = Op(
     lambda g, y, x: [g - exp(y) * reduce_sum(g, -1, True)],
     lambda x: widened(_log_softmax, x),
 )
-CROSS_ENTROPY_GRADIENT = Op(
-    "cross_entropy_gradient", lambda g, log_p, labels: log_p.spec, decompose=_cross_entropy_gradient
+# These three take trusted labels, one for each row.
+MINUS_ONE_HOT = Op(
+    "minus_one_hot",
+    same_spec,
+    lambda g, y, x, labels: [g, None],
+    lambda x, labels: x - base.cast(hot(labels, x.dims[-1]), x.dtype),
+    overwrites=lambda n: [0],
 )
-CROSS_ENTROPY = Op(  # of logits against trusted labels
+NEGATED_PICK = Op("negated_pick", _per_row, decompose=lambda x, labels: -squeeze(PICK(x, expand_dims(labels, -1)), -1))
+CROSS_ENTROPY = Op(
     "cross_entropy",
-    lambda logits, labels: (unify(logits.dims[:-1], labels.dims), logits.dtype),
-    lambda g, y, logits, labels: [CROSS_ENTROPY_GRADIENT(g, LOG_SOFTMAX(logits), labels), None],
-    lambda logits, labels: -squeeze(PICK(LOG_SOFTMAX(logits), expand_dims(labels, -1)), -1),
+    _per_row,
+    lambda g, y, logits, labels: [MINUS_ONE_HOT(exp(LOG_SOFTMAX(logits)), labels) * expand_dims(g, -1), None],
+    lambda logits, labels: NEGATED_PICK(LOG_SOFTMAX(logits), labels),
 )
 
 

@@ -123,6 +123,24 @@ CONV_FILTER: Op = Op(
 )
 
 
+def without_strides(g: Tensor, filters: Tensor, size: Dims, strides: Pair, padding: Padding, **attrs: Any) -> Tensor:
+    """`conv_input` at stride 1, on an image whose pixels are the blocks that the strides step over."""
+    (height, width, n_in, n_out), (tall, wide) = filters.shape, strides
+    rows, columns = -(-height // tall), -(-width // wide)
+    filters = shapes.padded(filters, ((0, rows * tall - height), (0, columns * wide - width), (0, 0), (0, 0)))
+    filters = reshaped(filters, (rows, tall, columns, wide, n_in, n_out)).transpose((0, 2, 1, 3, 4, 5))
+    filters = reshaped(filters, (rows, columns, tall * wide * n_in, n_out))
+    blocks = g.dims[1] + rows - 1, g.dims[2] + columns - 1
+    x = CONV_INPUT(g, filters, size=blocks, strides=(1, 1), padding=((0, 0), (0, 0)), **attrs)
+    x = reshaped(x, (*x.dims[:3], tall, wide * n_in)).transpose((0, 1, 3, 2, 4))
+    x = reshaped(x, (g.dims[0], blocks[0] * tall, blocks[1] * wide, n_in))
+    # No window reaches the last few pixels of some images.
+    unreached = tuple(
+        (0, max(ends[0] + n - have, 0)) for ends, n, have in zip(padding, size, x.shape[1:3], strict=True)
+    )
+    return shapes.unpadded(shapes.padded(x, around(unreached)), around(padding), (g.dims[0], *size, n_in))
+
+
 def _operands(x: Operand, filters: Operand, data_format: str | None) -> list[Tensor]:
     x, filters = base.promoted(x, filters, least="float32")
     if filters.n_dim != 4 or None in filters.shape:

@@ -1,7 +1,7 @@
 """The one loop form, `scan`, whose gradient is a scan in the other direction."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from nnwrap.errors import ConfigError, ShapeError
@@ -97,7 +97,8 @@ def _looped(
     return [*results[:n], *(slices.get(x, y) for x, y in zip(outputs[n:], results[n:], strict=False))]
 
 
-def _flat(x: Tensor) -> Tensor:
+def all_steps(x: Tensor) -> Tensor:
+    """A sequence with the rows of all its steps along one axis."""
     return base.reshaped(x, (product(x.dims[:2]), *x.dims[2:]))
 
 
@@ -106,9 +107,9 @@ def _deferred(g: Tensor) -> tuple[list[Tensor], Callable[[Tensor, Tensor], Tenso
     if g.node and g.op is MATMUL and g.n_dim == 2:
         left, right = g.node.inputs
         undone = left.node.inputs[0] if left.node and left.op is TRANSPOSE else swapped(left)
-        return [undone, right], lambda a, b: MATMUL(swapped(_flat(a)), _flat(b))
+        return [undone, right], lambda a, b: MATMUL(swapped(all_steps(a)), all_steps(b))
     if rows := as_rows(g):
-        return list(rows), lambda index, values: ROWS(_flat(index), _flat(values), size=g.dims[0])
+        return list(rows), lambda index, values: ROWS(all_steps(index), all_steps(values), size=g.dims[0])
     return None
 
 
@@ -167,6 +168,13 @@ def _gradient(g: Gradients, y: list[Tensor], *inputs: Tensor, body: Body, length
 
 
 SCAN = Op("scan", _spec, _gradient)
+
+
+def narrowed(node: Node, used: Container[Tensor]) -> tuple[Body, list[Tensor]]:
+    """A scan's body and outputs, without the stacked values that nothing uses."""
+    body: Body = node.attrs["body"]
+    kept = [i for i, y in enumerate(node.outputs) if i < body.n_carries or y in used]
+    return replace(body, outputs=[body.outputs[i] for i in kept]), [node.outputs[i] for i in kept]
 
 
 def _carried(old: Tensor, new: base.Operand) -> Tensor:

@@ -6,16 +6,16 @@ from typing import Any
 from nnwrap.graph import Dim, Node, Size, Tensor
 from nnwrap.graph.dims import Symbol, bound, product, symbols_in
 from nnwrap.graph.walk import ordered
-from nnwrap.ops import base, indexing, linalg, loops, mode, shapes
+from nnwrap.ops import base, indexing, linalg, loops, lstm, mode, shapes
 
 # How many last axes of its largest input each of these works along.
 _TRAILING = {
     **dict.fromkeys(("softmax", "softmax_gradient", "log_softmax", "argsort", "pick", "quarters"), 1),
-    **dict.fromkeys(("cross_entropy", "cross_entropy_gradient"), 1),
+    **dict.fromkeys(("cross_entropy", "minus_one_hot", "negated_pick"), 1),
     **dict.fromkeys(("attention", "attention_gradient"), 2),
 }
 _BY_FIRST_AXIS = (
-    *("conv", "conv_input", "unfold", "fold", "linear"),
+    *("conv", "conv_input", "unfold", "fold", "linear", "bilinear", "bilinear_gradient"),
     *("max_pool", "max_pool_gradient", "sum_pool", "sum_pool_gradient"),
 )
 _HARMLESS = (
@@ -83,6 +83,12 @@ class Batch:
         outer = {self.outer.get(x, 1) for x in batched.values()}
         if op is loops.SCAN:
             return outer <= {1} and not self.symbols & symbols_in(node.attrs["length"]) and self._loop(node)
+        if op is lstm.LSTM and batched:
+            return (
+                outer <= {1}
+                and [self.axes(x) for x in inputs] == [[1], [], [], [], [0], [0]]
+                and all(self.axis(x) is not None for x in batched.values())
+            )
         if op in (base.SIZE, shapes.ARANGE):
             return not self.symbols & symbols_in(node.attrs["size"])
         if op is shapes.SLICE and self.symbols & symbols_in(node.attrs["starts"]):

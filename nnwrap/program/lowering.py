@@ -39,6 +39,9 @@ class Target(Protocol):
     def supports(self, node: Node) -> bool:
         """Whether it has a kernel for this node."""
 
+    def faster(self, node: Node) -> Tensor | None:
+        """The node's output in a form that it runs faster, if there is one."""
+
     def evaluate(self, node: Node, values: Sequence[Array]) -> Sequence[Array]:
         """The outputs of a primitive, computed on the host."""
 
@@ -104,7 +107,7 @@ class Lowering:
 
     def _settle(self, node: Node) -> Sequence[Tensor]:
         op, inputs = node.op, node.inputs
-        if (simpler := simplified(node)) is not None:
+        if (simpler := simplified(node)) is not None or (simpler := self.target.faster(node)) is not None:
             return self.lower([simpler])
         if op is CHECK:
             self.checks.append(node)

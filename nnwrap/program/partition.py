@@ -15,7 +15,7 @@ from nnwrap.graph import Node, Op, Tensor
 from nnwrap.graph.dims import product
 from nnwrap.graph.origin import originating
 from nnwrap.graph.walk import ordered, rewrite
-from nnwrap.ops import base, convolution, linalg, mode, normalization, random
+from nnwrap.ops import base, convolution, linalg, lstm, mode, normalization, random
 from nnwrap.ops.autodiff import decomposed
 from nnwrap.ops.checks import CHECK
 from nnwrap.ops.indexing import TAKE
@@ -114,7 +114,8 @@ class _Partition:
             self.local[first] = CHECK(*local, **node.attrs) if node.op is CHECK else local[0]
             return
         sharded, apart = not self.sharded.isdisjoint(inputs), self.batch.keeps_rows(node)
-        if sharded and not apart and node.op in (normalization.NORMALIZE, normalization.NORMALIZE_GRADIENT):
+        normalizes = node.op in (normalization.NORMALIZE, normalization.NORMALIZE_GRADIENT)
+        if (sharded and not apart and normalizes) or node.op in (lstm.LSTM, lstm.LSTM_GRADIENT):
             self.add(parts := decomposed(node, inputs))
             for y, part in zip(node.outputs, parts, strict=True):
                 self._same(y, part)

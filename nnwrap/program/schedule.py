@@ -11,6 +11,7 @@ import numpy as np
 from nnwrap.graph import Node, Op, Tensor
 from nnwrap.graph.walk import ordered
 from nnwrap.ops import base, shapes
+from nnwrap.ops.loops import SCAN, narrowed
 from nnwrap.program.simplify import source
 
 COPY = Op("copy", base.same_spec)
@@ -30,7 +31,7 @@ class Step:
 
     def work(self) -> int:
         """A rough count of its multiplications."""
-        if "body" in self.attrs:
+        if self.op is SCAN:
             steps = (Step(n.op, n.attrs, n.inputs, n.outputs) for n in ordered(self.attrs["body"].outputs))
             return int(self.attrs["length"]) * sum(step.work() for step in steps)
         sizes = [x.size or 0 for x in (*self.inputs[:2], self.outputs[0])]
@@ -59,6 +60,17 @@ def _operands(node: Node) -> Sequence[Tensor]:
     return node.inputs
 
 
+def _updates(nodes: Sequence[Node], others: Sequence[Tensor], written: Collection[Tensor]) -> set[Node]:
+    """The elementwise nodes that lead, through nothing but their like, to the variables' new values alone."""
+    needed, found = set(others), set[Node]()
+    for node in reversed(nodes if written else ()):
+        if node.op.elementwise and node.outputs[0] not in needed:
+            found.add(node)
+        else:
+            needed.update(_operands(node))
+    return found
+
+
 def schedule(
     inputs: Sequence[Tensor],
     outputs: Sequence[Tensor],
@@ -68,15 +80,22 @@ def schedule(
 ) -> Block:
     """Order the steps. The first `n_owned` outputs share memory with nothing else.
 
-    The inputs in `written` may be overwritten, but not before everything in `first` is computed.
+    The inputs in `written`, whose new values are the first outputs, may be overwritten, but not before everything
+    in `first` is computed.
     """
     buffer: dict[Tensor, Tensor] = {}  # a view's underlying tensor
     dense: set[Tensor] = set(written)  # what covers its whole buffer, once over, and is ours to overwrite
     early = set(ordered(first))
     late: set[Tensor] = set()
     steps: tuple[list[Step], list[Step]] = [], []
-    for node in ordered([*first, *outputs], follow=_operands):
+    nodes = ordered([*first, *outputs], follow=_operands)
+    used = {*first, *outputs, *(x for node in nodes for x in node.inputs)}
+    updates = _updates(nodes, outputs[len(written) :], written)
+    for node in nodes:
         step = Step(node.op, node.attrs, _operands(node), node.outputs)
+        if node.op is SCAN:
+            body, step.outputs = narrowed(node, used)
+            step.attrs = node.attrs | {"body": body}
         if node.op.view:
             buffer[node.outputs[0]] = buffer.get(node.inputs[0], node.inputs[0])
             if node.op in (base.RESHAPE, shapes.TRANSPOSE) and node.inputs[0] in dense:
@@ -85,6 +104,7 @@ def schedule(
             dense.update(node.outputs)
         # Writes into state wait until all else is done, so that every read sees the old value without a copy.
         places = node.op.overwrites(len(step.inputs)) if node.op.overwrites else ()
+        places = range(len(step.inputs)) if node in updates else places
         targets = [buffer.get(step.inputs[i], step.inputs[i]) for i in places]
         waits = node not in early and (any(x in written for x in targets) or not late.isdisjoint(step.inputs))
         if waits:
