@@ -169,7 +169,7 @@ def native_layer(backend, name, x):
     else:
         import tensorflow as tf
 
-        @tf.function(jit_compile=True)
+        @tf.function(jit_compile=True, autograph=False)
         def gradients(x, weights, state):
             with tf.GradientTape() as tape:
                 tape.watch([x, weights][first:])

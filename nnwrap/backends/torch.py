@@ -30,11 +30,14 @@ def _elementwise(name: str) -> Factory:
     return factory
 
 
-def _multiply_add(step: Step, sign: int) -> Kernel:
-    if not step.reusable:
-        return partial(torch.addcmul, value=sign)
-    i = step.reusable[0]
-    return lambda *values: torch.addcmul(*values, value=sign, out=values[i])
+def _added(function: Kernel, in_place: Kernel) -> Factory:
+    def factory(step: Step, sign: int) -> Kernel:
+        if step.reusable[:1] in ([], [0]):
+            return partial(in_place if step.reusable else function, value=sign)
+        i = step.reusable[0]
+        return lambda *values: function(*values, value=sign, out=values[i])
+
+    return factory
 
 
 def _where(step: Step) -> Any:
@@ -69,8 +72,17 @@ def _take(step: Step, axis: int) -> Kernel:
     return lambda x, index: x.index_select(axis, index.reshape(-1)).reshape(shape)
 
 
+def _max(step: Step, axes: tuple[int, ...], keep: bool) -> Kernel:
+    x, y = step.inputs[0], step.outputs[0]
+    if (x.n_dim, axes) == (4, (1, 2)) and x.dtype in FLOATS and x.size and step.backend.gpu is None:
+        pool = torch_fused.max_pool(step, x.shape[1:3], (1, 1))  # several times as fast
+        return lambda x: pool(x).reshape(y.shape)
+    return lambda x: x.amax(axes, keep)
+
+
 def _shift_right(step: Step, bits: int) -> Kernel:
-    return lambda x: (x >> bits).bitwise_and_(2 ** (64 - bits) - 1)
+    count, mask = torch.tensor(bits), torch.tensor(2 ** (64 - bits) - 1)
+    return lambda x: torch.bitwise_right_shift(x, count).bitwise_and_(mask)
 
 
 def _pad(step: Step, padding: Sequence[tuple[int, int]], value: Any) -> Kernel:
@@ -96,7 +108,8 @@ KERNELS: dict[str, Factory] = {
     "shift_right": _shift_right,
     "quarters": lambda step: lambda x: x.reshape(-1).contiguous().view(torch.int16).reshape(step.outputs[0].shape),
     "where": _where,
-    "multiply_add": _multiply_add,
+    "multiply_add": _added(torch.addcmul, torch.Tensor.addcmul_),
+    "divide_add": _added(torch.addcdiv, torch.Tensor.addcdiv_),
     "cast": _cast,
     "copy": direct(lambda x: x.clone(memory_format=torch.contiguous_format)),
     "reshape": lambda step, shape: lambda x: x.reshape(shape),
@@ -108,7 +121,7 @@ KERNELS: dict[str, Factory] = {
     "concat": lambda step, axis: lambda *parts: torch.cat(parts, axis),
     "arange": lambda step, size: lambda: torch.arange(size, device=step.backend.native_device),
     "reduce_sum": lambda step, axes, keep: lambda x: x.sum(axes, keep),
-    "reduce_max": lambda step, axes, keep: lambda x: x.amax(axes, keep),
+    "reduce_max": _max,
     "reduce_min": lambda step, axes, keep: lambda x: x.amin(axes, keep),
     "argmax": lambda step, axis: lambda x: x.argmax(axis),
     "argsort": direct(lambda x: x.argsort(stable=True)),

@@ -108,6 +108,11 @@ def _conv_filter(step: Step, window: Any, strides: Any, padding: Any, dilation: 
     return conv_filter
 
 
+def max_pool(step: Step, window: Any, strides: Any) -> Kernel:
+    """The kernel for the largest value in each window."""
+    return lambda x: _nhwc(torch.max_pool2d(_nchw(x), window, strides))
+
+
 def _max_pool_gradient(step: Step, window: Any, strides: Any) -> Kernel:
     def backward(g: Any, x: Any) -> Any:
         _, places = aten.max_pool2d_with_indices.default(_nchw(x), window, strides)
@@ -319,7 +324,7 @@ KERNELS: dict[str, Factory] = {
     "conv": _conv,
     "conv_input": _conv_input,
     "conv_filter": _conv_filter,
-    "max_pool": lambda step, window, strides: lambda x: _nhwc(torch.max_pool2d(_nchw(x), window, strides)),
+    "max_pool": max_pool,
     "max_pool_gradient": _max_pool_gradient,
     "sum_pool": lambda step, window, strides: (
         lambda x: _nhwc(functional.avg_pool2d(_nchw(x), window, strides, divisor_override=1))

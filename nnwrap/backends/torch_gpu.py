@@ -106,4 +106,6 @@ class OnGpu:
         return self.card.download(self.captured[1])
 
 
-STRICT = True
+import os
+
+STRICT = bool(os.environ.get("STRICT"))

@@ -95,14 +95,17 @@ class _GroupNormalization(SpatialLayer):
             rows = ops.reshape(last, (x.dims[0], product(last.dims[1:-1]), size))
 
             def mean(values: Tensor) -> Tensor:  # over the positions first, which needs no transpose
-                by_group = ops.reshape(ops.reduce_mean(values, 1), (x.dims[0], 1, groups, size // groups))
-                return ops.repeat(ops.reduce_mean(by_group, 3), size // groups, 2)
+                by_group = ops.reshape(ops.reduce_sum(values, 1), (x.dims[0], groups, size // groups))
+                return ops.reduce_sum(by_group, 2, True) / (rows.dims[1] * (size // groups))
+
+            def by_channel(values: Tensor) -> Tensor:
+                return ops.reshape(ops.broadcast_to(values, (x.dims[0], groups, size // groups)), (x.dims[0], 1, size))
 
             # `rest` is the rounding error of the first mean, which is large beside the spread when the mean is large.
-            centred = rows - ops.stop_gradient(mean(rows))
+            centred = rows - by_channel(ops.stop_gradient(mean(rows)))
             rest = mean(centred)
-            gain = scale / ops.sqrt(ops.maximum(mean(ops.square(centred)) - rest * rest, 0) + epsilon)
-            y = ops.reshape(centred * gain + (offset - rest * gain), last.dims)
+            gain = scale / by_channel(ops.sqrt(abs(mean(ops.square(centred)) - ops.square(rest)) + epsilon))
+            y = ops.reshape(centred * gain + (offset - by_channel(rest) * gain), last.dims)
             return ops.move_axis(y, -1, self.channel_axis())
 
         return widened(standardised, x)

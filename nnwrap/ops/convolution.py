@@ -82,7 +82,15 @@ def _conv(x: Tensor, filters: Tensor, **attrs: Any) -> Tensor:
 
 def _conv_input(g: Tensor, filters: Tensor, size: Dims, padding: Padding, groups: int, **attrs: Pair) -> Tensor:
     channels = filters.dims[2] * groups
-    if is_depthwise(groups, g, filters) and channels == groups:
+    depthwise = is_depthwise(groups, g, filters) and channels == groups
+    reach = windows.spans(filters.dims[:2], attrs["dilation"])
+    rest: Any = tuple((n - 1 - before, n - 1 - after) for n, (before, after) in zip(reach, padding, strict=True))
+    inside = all(isinstance(n, int) and n >= 0 for ends in rest for n in ends)
+    if attrs["strides"] == (1, 1) and inside and (depthwise or (groups == 1 and filters.shape[3] <= 4 * channels)):
+        # A convolution with the filters turned round reads its windows, which is far faster than adding into them.
+        turned = shapes.flip(filters if depthwise else swapped(filters), (0, 1))
+        return reshaped(CONV(g, turned, padding=rest, groups=groups, **attrs), (g.dims[0], *size, channels))
+    if depthwise:
         patches = reshaped(g, (*g.dims[:3], 1, 1, channels)) * reshaped(filters, (*filters.dims[:2], channels))
     else:
         patches = MATMUL(_matrix(g, groups), swapped(_matrix(filters, groups)))

@@ -6,6 +6,8 @@ from nnwrap.ops import arithmetic, base, shapes
 from nnwrap.ops.checks import CHECK
 
 MULTIPLY_ADD = arithmetic.elementwise("multiply_add", None)  # a + sign * b * c
+DIVIDE_ADD = arithmetic.elementwise("divide_add", None)  # a + sign * b / c
+_FUSED = {arithmetic.MULTIPLY: MULTIPLY_ADD, arithmetic.DIVIDE: DIVIDE_ADD}
 
 
 def source(x: Tensor) -> Tensor:
@@ -26,13 +28,12 @@ def is_zero(x: Tensor) -> bool:
 
 
 def fused(node: Node) -> Node | None:
-    """A sum or difference with a product in it as one node, for backends that have a kernel for that."""
+    """A sum or difference with a product or quotient in it as one node, for backends that have that kernel."""
     if node.op in (arithmetic.ADD, arithmetic.SUBTRACT) and node.outputs[0].dtype in ("float32", "float64"):
-        for rest, product in (node.inputs, node.inputs[::-1])[: 1 + (node.op is arithmetic.ADD)]:
-            if product.node and product.op is arithmetic.MULTIPLY:
-                return Node(
-                    MULTIPLY_ADD, (rest, *product.node.inputs), {"sign": 1 if node.op is arithmetic.ADD else -1}
-                )
+        sign = 1 if node.op is arithmetic.ADD else -1
+        for rest, term in (node.inputs, node.inputs[::-1])[: 1 + (sign > 0)]:
+            if term.node and term.node.op in _FUSED:
+                return Node(_FUSED[term.node.op], (rest, *term.node.inputs), {"sign": sign})
     return None
 
 

@@ -86,7 +86,7 @@ def test_a_custom_layer_exports(name, dtype, rng, tmp_path):
 
 def test_every_primitive_has_a_kernel():
     never_lowered = {"identity", "stop_gradient", "by_mode", "with_update", "check", "guard", "copy"}
-    never_lowered |= {"all_reduce", "multiply_add"}
+    never_lowered |= {"all_reduce", "multiply_add", "divide_add"}
     primitives = {name for name, op in OPS.items() if not op.decompose}
     assert primitives - never_lowered - onnx_kernels.KERNELS.keys() == {"scan"}
 

@@ -90,6 +90,22 @@ def recurrence(h, xs, weight):
     return h, np.stack(hs)
 
 
+def lstm(xs, weight, bias, recurrent, h, c):
+    hs = []
+    for x in xs:
+        i, f, g, o = np.split(x @ weight + bias + h @ recurrent, 4, -1)
+        c = sigmoid(f) * c + sigmoid(i) * np.tanh(g)
+        hs.append(h := sigmoid(o) * np.tanh(c))
+    return np.stack(hs), h, c
+
+
+def bilinear(x, factors):
+    for axis, factor in enumerate(factors, 1):
+        places = (np.arange(x.shape[axis] * factor) + 0.5) / factor - 0.5
+        x = np.apply_along_axis(lambda line, places=places: np.interp(places, np.arange(len(line)), line), axis, x)
+    return x
+
+
 def halved(x):
     while x.max() >= 1:
         x = x / 2

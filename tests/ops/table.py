@@ -8,7 +8,7 @@ import numpy as np
 import nnwrap as nn
 from nnwrap import ops
 from nnwrap.graph.tensor import OPS
-from nnwrap.ops import activations, adam, mode, random
+from nnwrap.ops import activations, adam, lstm, mode, random, resize
 from tests.ops import references as ref
 from tests.ops.harness import Case
 
@@ -162,6 +162,7 @@ add("cumsum", lambda x: [ops.cumsum(x), ops.cumsum(x, 0, True)], lambda x: [x.cu
 add("softmax", None, ref.softmax, real(2, 4))
 add("softmax first", lambda x: ops.softmax(x, 0), lambda x: ref.softmax(x, 0), real(3, 2, 2))
 add("log_softmax", None, ref.log_softmax, real(2, 4))
+add("negated_pick", activations.NEGATED_PICK, lambda x, i: -x[[0, 1], i], real(2, 4), [3, 1])
 add("cross_entropy", activations.CROSS_ENTROPY, lambda x, i: -ref.log_softmax(x)[[0, 1], i], real(2, 4), [3, 1])
 add("normalize layer", lambda x, a, b: ops.normalize(x, -1, a, b), lambda x, a, b: ref.normalize(x, -1, a, b),
     real(2, 2, 4), positive(4), real(4))
@@ -194,6 +195,8 @@ add("attention masked", lambda q, k, v, mask: ops.attention(q, k, v, mask, causa
 
 add = rows("images")
 add("conv2d", None, ref.conv, real(2, 4, 3, 2), real(3, 2, 2, 3))
+add("bilinear", lambda x: resize.BILINEAR(x, factors=(2, 4)), lambda x: ref.bilinear(x, (2, 4)), real(2, 3, 2, 2))
+add("bilinear odd", lambda x: resize.BILINEAR(x, factors=(3, 1)), lambda x: ref.bilinear(x, (3, 1)), real(1, 2, 2, 1))
 add("conv2d same", lambda x, w: ops.conv2d(x, w, 2, "SAME"), lambda x, w: ref.conv(x, w, (2, 2), ((0, 1), (1, 1))),
     real(1, 4, 5, 2), real(3, 3, 2, 2), order=1)
 add("conv2d full nchw", lambda x, w: ops.conv2d(x, w, (2, 1), "full", data_format="NCHW"),
@@ -229,6 +232,8 @@ add("scatter_add columns", lambda x, i, v: ops.scatter_add(x, i, v, 1), lambda x
 add("segment_sum", lambda x, i: ops.segment_sum(x, i, 3), lambda x, i: np.eye(3)[i].T @ x, real(4, 2), [2, 0, 2, 2])
 add("scan", lambda xs, h, w: ops.scan(lambda h, x: (ops.tanh(h @ w + x),) * 2, h, xs),
     lambda xs, h, w: ref.recurrence(h, xs, w), real(3, 1, 2), real(1, 2), real(2, 2))
+add("lstm", lambda *inputs: lstm.LSTM.apply(*inputs)[:3], ref.lstm,
+    real(3, 2, 3), real(3, 8), real(8), real(2, 8), real(2, 2), real(2, 2))
 add("cond", lambda x: ops.cond(x[0] > 0, lambda: ops.sqrt(x), lambda: x * x), np.square, [-1.5, 0.5])
 add("while_loop", lambda x: ops.while_loop(lambda x: ops.reduce_max(x) >= 1, lambda x: x / 2, x, 5),
     ref.halved, [5.0, -1.0], order=1)

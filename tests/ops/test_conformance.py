@@ -92,7 +92,7 @@ def test_every_declared_op_and_kernel_is_reached_by_a_case(backend):
     folded = {"arange"}  # at these sizes; the tests of random draws run its kernel
     assert sorted(set(target.kernels) - lowered - folded) == [], "no case runs these kernels"
     if backend == "numpy":
-        elsewhere = {"all_reduce", "multiply_add"}  # only between worker processes; only on PyTorch
+        elsewhere = {"all_reduce", "multiply_add", "divide_add"}  # only between worker processes; only on PyTorch
         assert sorted(set(OPS) - written - lowered - elsewhere) == [], "add a row to tests/ops/table.py"
 
 
