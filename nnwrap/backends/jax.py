@@ -172,7 +172,10 @@ class JaxBackend(Backend):
         typed = zip([v.shape for v in variables] + list(shapes), program.block.inputs, strict=True)
         specs = [jax.ShapeDtypeStruct(shape, to_numpy(x.dtype), sharding=place) for shape, x in typed]
         reduced = [step.inputs[0].size or 0 for step in program.block.steps if step.op.name.startswith("reduce")]
-        options = _cpu_options(program.work() >= 2**27, max(reduced, default=0) >= 2**15) if self.gpu is None else {}
+        if self.gpu is None:
+            options: dict[str, Any] = _cpu_options(program.work() >= 2**27, max(reduced, default=0) >= 2**15)
+        else:  # tuning Triton's products takes seconds, and only large ones gain from it
+            options = {"xla_gpu_enable_triton_gemm": program.work() >= 2**33}
         with jax.enable_x64(True), jax.default_device(self._device):
             compiled = jax.jit(function, donate_argnums=tuple(range(n))).lower(*specs).compile(options)
         if self.gpu is None:

@@ -1,5 +1,6 @@
 """The PyTorch backend: straight-line calls of ATen kernels, in place where they can be, with no autograd."""
 
+import math
 from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import partial
@@ -72,6 +73,16 @@ def _take(step: Step, axis: int) -> Kernel:
     return lambda x, index: x.index_select(axis, index.reshape(-1)).reshape(shape)
 
 
+GEMV = True
+def _sum(step: Step, axes: tuple[int, ...], keep: bool) -> Kernel:
+    x, y = step.inputs[0], step.outputs[0]
+    rows = math.prod(x.shape[: len(axes)])
+    if GEMV and step.backend.gpu is not None and x.dtype == "float32" and axes == tuple(range(len(axes))) and rows >= 256 and (y.size or 0) >= 16:
+        ones = torch.ones(rows, device=step.backend.native_device)
+        return lambda x: torch.mv(x.reshape(rows, -1).t(), ones).view(y.shape)
+    return lambda x: x.sum(axes, keep)
+
+
 def _max(step: Step, axes: tuple[int, ...], keep: bool) -> Kernel:
     x, y = step.inputs[0], step.outputs[0]
     if (x.n_dim, axes) == (4, (1, 2)) and x.dtype in FLOATS and x.size and step.backend.gpu is None:
@@ -120,7 +131,7 @@ KERNELS: dict[str, Factory] = {
     "pad": _pad,
     "concat": lambda step, axis: lambda *parts: torch.cat(parts, axis),
     "arange": lambda step, size: lambda: torch.arange(size, device=step.backend.native_device),
-    "reduce_sum": lambda step, axes, keep: lambda x: x.sum(axes, keep),
+    "reduce_sum": _sum,
     "reduce_max": _max,
     "reduce_min": lambda step, axes, keep: lambda x: x.amin(axes, keep),
     "argmax": lambda step, axis: lambda x: x.argmax(axis),

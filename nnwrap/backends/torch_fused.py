@@ -108,6 +108,12 @@ def _conv_filter(step: Step, window: Any, strides: Any, padding: Any, dilation: 
     return conv_filter
 
 
+def _not_float64_on_gpu(factory: Factory) -> Factory:
+    return lambda step, **attrs: (
+        None if step.backend.gpu is not None and step.outputs[0].dtype == "float64" else factory(step, **attrs)
+    )
+
+
 def max_pool(step: Step, window: Any, strides: Any) -> Kernel:
     """The kernel for the largest value in each window."""
     return lambda x: _nhwc(torch.max_pool2d(_nchw(x), window, strides))
@@ -170,11 +176,8 @@ def _normalize_gradient(step: Step, axes: tuple[int, ...], axis: int, epsilon: f
 
 
 def _attention_fits(step: Step, query: Tensor, key: Tensor, value: Tensor, *_: Tensor) -> bool:
-    aligned = step.backend.gpu is None or (query.dtype == "float32" and key.shape[-1] % 4 == 0 and EFFICIENT)
+    aligned = step.backend.gpu is None or (query.dtype == "float32" and key.shape[-1] % 4 == 0)
     return aligned and query.n_dim == 4 and key.shape == value.shape and bool(query.size and key.size)
-
-
-EFFICIENT = True
 
 
 def _rows(x: Any) -> Any:
@@ -324,11 +327,11 @@ KERNELS: dict[str, Factory] = {
     "conv": _conv,
     "conv_input": _conv_input,
     "conv_filter": _conv_filter,
-    "max_pool": max_pool,
-    "max_pool_gradient": _max_pool_gradient,
+    "max_pool": _not_float64_on_gpu(max_pool),  # where its kernel makes a misaligned read
+    "max_pool_gradient": _not_float64_on_gpu(_max_pool_gradient),
     "sum_pool": lambda step, window, strides: (
         lambda x: _nhwc(functional.avg_pool2d(_nchw(x), window, strides, divisor_override=1))
     ),
     "sum_pool_gradient": _sum_pool_gradient,
-    "adam": _adam,
+    "adam": _not_float64_on_gpu(_adam),  # where it takes its rate in float32
 }

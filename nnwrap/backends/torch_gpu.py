@@ -10,7 +10,8 @@ import torch
 
 from nnwrap.backends.base import Kernel
 
-_SWITCHING = threading.Lock()
+_LOCK = threading.RLock()  # PyTorch's switches and its few spare streams belong to the whole process
+_SENT_AT_ONCE = 2**16  # bytes. CUDA holds a larger copy from the host until the stream's earlier work is done.
 
 
 @contextmanager
@@ -18,8 +19,8 @@ def _libraries_set_to(precision: str) -> Iterator[None]:
     # PyTorch has only global switches for these, and its convolutions use TF32 unless told not to.
     mode, cudnn = "ieee" if precision == "float32" else "tf32", torch.backends.cudnn
     wanted = [(torch.backends.cuda.matmul, "fp32_precision", mode), (cudnn.conv, "fp32_precision", mode)]
-    wanted += [(cudnn, "benchmark", BENCHMARK)]
-    with _SWITCHING:
+    wanted += [(cudnn.rnn, "fp32_precision", mode), (cudnn, "benchmark", BENCHMARK), (cudnn, "deterministic", DET)]
+    with _LOCK:
         before = [(owner, name, getattr(owner, name)) for owner, name, _ in wanted]
         try:
             for switch in wanted:
@@ -30,7 +31,8 @@ def _libraries_set_to(precision: str) -> Iterator[None]:
                 setattr(*switch)
 
 
-BENCHMARK = True
+BENCHMARK = False
+DET = False
 
 
 class Card:
@@ -41,8 +43,12 @@ class Card:
         self._graphs: weakref.WeakSet[Any] = weakref.WeakSet()
 
     def upload(self, fixed: Any, feed: Any) -> None:
-        """Copy from the host."""
-        fixed.copy_(feed.pin_memory(), non_blocking=True)
+        """Copy from the host. If the last run has not ended, the transfer goes on beside it."""
+        if feed.nbytes > _SENT_AT_ONCE and not (main := torch.cuda.current_stream(self.device)).query():
+            with _LOCK, torch.cuda.stream(self._side):
+                feed = feed.to(self.device)
+            feed.record_stream(main)
+        fixed.copy_(feed, non_blocking=True)
 
     def download(self, tensors: Sequence[Any]) -> tuple[Callable[[], None], list[Any]]:
         """A function that waits, and copies on the host that are complete once it has."""
@@ -53,7 +59,7 @@ class Card:
         """Record `step` without running it. Returns the function that runs it, and the tensors that it then fills."""
         # The graphs share their temporaries, since each run's results are copied out before the next begins.
         graph, other = torch.cuda.CUDAGraph(), next(iter(self._graphs), None)
-        with torch.cuda.device(self.device), torch.cuda.stream(self._side):
+        with _LOCK, torch.cuda.device(self.device), torch.cuda.stream(self._side):
             graph.capture_begin(other and other.pool(), capture_error_mode="relaxed")
             try:
                 results = step()

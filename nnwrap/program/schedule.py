@@ -60,6 +60,20 @@ def _operands(node: Node) -> Sequence[Tensor]:
     return node.inputs
 
 
+def _promptly(nodes: Sequence[Node]) -> list[Node]:
+    """The nodes with each product or sum that shrinks its operands, such as a weight's gradient, right after them.
+
+    They are then still in the cache, and can be freed.
+    """
+    ready: dict[Tensor, int] = {}
+    for i, node in enumerate(nodes):
+        operands = _operands(node)
+        sums = node.op.name in ("matmul", "reduce_sum", "conv_filter")
+        moves = node.op.view or (sums and (node.outputs[0].size or 0) <= max(x.size or 0 for x in operands))
+        ready.update(dict.fromkeys(node.outputs, max(ready.get(x, -1) for x in operands) if moves else i))
+    return sorted(nodes, key=lambda node: ready[node.outputs[0]])
+
+
 def _updates(nodes: Sequence[Node], others: Sequence[Tensor], written: Collection[Tensor]) -> set[Node]:
     """The elementwise nodes that lead, through nothing but their like, to the variables' new values alone."""
     needed, found = set(others), set[Node]()
@@ -88,7 +102,7 @@ def schedule(
     early = set(ordered(first))
     late: set[Tensor] = set()
     steps: tuple[list[Step], list[Step]] = [], []
-    nodes = ordered([*first, *outputs], follow=_operands)
+    nodes = _promptly(ordered([*first, *outputs], follow=_operands))
     used = {*first, *outputs, *(x for node in nodes for x in node.inputs)}
     updates = _updates(nodes, outputs[len(written) :], written)
     for node in nodes:

@@ -298,7 +298,7 @@ def test_a_missing_kernel_is_a_clear_error():
 
 
 def test_unwrap_gives_a_native_copy(backend):
-    v, session = nn.get_variable("v", [2], initializer=1), nn.Session(backend)
+    v, session = nn.get_variable("v", [2], initializer=1), nn.Session(backend, device="cpu")
     native = session.unwrap(v)
     session.run(updates=v.assign_add(1))
     assert type(native).__module__.startswith(backend) and np.asarray(native).tolist() == [1, 1]

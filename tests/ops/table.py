@@ -189,6 +189,7 @@ add("dot", None, np.dot, real(2, 3), real(2, 3, 2))
 add("dot scalar", None, np.dot, real(), real(2))
 add("linear", None, lambda x, w, b: x @ w + b, real(2, 2, 3), real(3, 4), real(4))
 add("attention", None, ref.attention, real(2, 3, 2), real(2, 4, 2), real(2, 4, 3))
+add("attention heads", None, ref.attention, real(1, 2, 2, 4), real(1, 2, 3, 4), real(1, 2, 3, 4), order=1)
 add("attention masked", lambda q, k, v, mask: ops.attention(q, k, v, mask, causal=True, scale=0.3),
     lambda q, k, v, mask: ref.attention(q, k, v, mask & np.tri(3, dtype=bool), 0.3),
     real(2, 1, 3, 2), real(2, 1, 3, 2), real(2, 1, 3, 2), [False, True, True], order=1)
