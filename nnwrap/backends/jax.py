@@ -180,6 +180,7 @@ class JaxBackend(Backend):
             compiled = jax.jit(function, donate_argnums=tuple(range(n))).lower(*specs).compile(options)
         if self.gpu is None:
             compiled = keeping_block(compiled, compiled.memory_analysis().temp_size_in_bytes)
+            compiled = _with_aligned_feeds(compiled, specs, len(variables))
         if any(x.dtype in ("int64", "float64") for x in program.block.inputs):
             compiled = _with_x64(compiled)
 
@@ -199,6 +200,22 @@ class JaxBackend(Backend):
             return lambda: finish(results)
 
         return run
+
+
+def _with_aligned_feeds(function: Kernel, specs: Sequence[Any], first: int) -> Kernel:
+    """JAX copies an array of over 100 kB on another thread unless it is aligned, which takes longer than this."""
+    buffers = {}
+    for i, spec in enumerate(specs[first:], first):
+        if 100_000 < (size := spec.size * spec.dtype.itemsize) <= 2**20:
+            raw = np.empty(size + 64, np.uint8)
+            buffers[i] = raw[-raw.ctypes.data % 64 :][:size].view(spec.dtype).reshape(spec.shape)
+
+    def call(*values: Any) -> Any:
+        for i, buffer in buffers.items():
+            buffer[...] = values[i]
+        return function(*(buffers.get(i, x) for i, x in enumerate(values)))
+
+    return call if buffers else function
 
 
 def _with_x64(function: Kernel) -> Kernel:

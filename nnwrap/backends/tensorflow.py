@@ -15,7 +15,8 @@ from tensorflow.core.protobuf import config_pb2
 from nnwrap.backends.base import Backend, Kernel, Runner, State
 from nnwrap.backends.tensorflow_kernels import KERNELS
 from nnwrap.dtypes import Array
-from nnwrap.graph import Tensor
+from nnwrap.graph import Node, Tensor
+from nnwrap.ops.convolution import CONV, UNPADDED, without_padding
 from nnwrap.program import Program, Step
 from nnwrap.program.cutting import cut
 
@@ -84,6 +85,13 @@ class TensorFlowBackend(Backend):
     def count_gpus(self) -> int:
         """How many GPUs TensorFlow can use."""
         return len(tf.config.get_visible_devices("GPU"))
+
+    def faster(self, node: Node) -> Tensor | None:
+        """Outside XLA, the fast kernels for a convolution's gradients take no explicit padding."""
+        outside = self.gpu is None and _runs_outside_xla(self._step(node))
+        if outside and node.op is not CONV and node.attrs["padding"] != UNPADDED:
+            return without_padding(node)
+        return super().faster(node)
 
     @contextmanager
     def building(self) -> Iterator[Any]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from nnwrap.backends import torch_fused, torch_lstm
+from nnwrap.backends import torch_attention, torch_fused, torch_images, torch_lstm
 from nnwrap.backends.base import Backend, Factory, Kernel, Runner, Started, State, branchless_where, direct, slices
 from nnwrap.backends.torch_gpu import Card, OnGpu
 from nnwrap.dtypes import FLOATS, INTEGERS, Array, to_numpy
@@ -74,10 +74,19 @@ def _take(step: Step, axis: int) -> Kernel:
 
 
 GEMV = True
+
+
 def _sum(step: Step, axes: tuple[int, ...], keep: bool) -> Kernel:
     x, y = step.inputs[0], step.outputs[0]
     rows = math.prod(x.shape[: len(axes)])
-    if GEMV and step.backend.gpu is not None and x.dtype == "float32" and axes == tuple(range(len(axes))) and rows >= 256 and (y.size or 0) >= 16:
+    if (
+        GEMV
+        and step.backend.gpu is not None
+        and x.dtype == "float32"
+        and axes == tuple(range(len(axes)))
+        and rows >= 256
+        and (y.size or 0) >= 16
+    ):
         ones = torch.ones(rows, device=step.backend.native_device)
         return lambda x: torch.mv(x.reshape(rows, -1).t(), ones).view(y.shape)
     return lambda x: x.sum(axes, keep)
@@ -86,7 +95,7 @@ def _sum(step: Step, axes: tuple[int, ...], keep: bool) -> Kernel:
 def _max(step: Step, axes: tuple[int, ...], keep: bool) -> Kernel:
     x, y = step.inputs[0], step.outputs[0]
     if (x.n_dim, axes) == (4, (1, 2)) and x.dtype in FLOATS and x.size and step.backend.gpu is None:
-        pool = torch_fused.max_pool(step, x.shape[1:3], (1, 1))  # several times as fast
+        pool = torch_images.max_pool(step, x.shape[1:3], (1, 1))  # several times as fast
         return lambda x: pool(x).reshape(y.shape)
     return lambda x: x.amax(axes, keep)
 
@@ -141,6 +150,8 @@ KERNELS: dict[str, Factory] = {
     "put": lambda step: _table(step, lambda x, index, rows: x.index_copy_(0, index, rows)),
     "put_add": lambda step: _table(step, lambda x, index, rows: x.index_add_(0, index, rows)),
     **torch_fused.KERNELS,
+    **torch_images.KERNELS,
+    **torch_attention.KERNELS,
     **torch_lstm.KERNELS,
 }
 
@@ -213,7 +224,7 @@ class TorchBackend(Backend):
         def run(state: State, feeds: Sequence[Array]) -> Sequence[Array]:
             for variable in filters:  # one that is only read keeps the kernel's layout from run to run
                 if state[variable].is_contiguous():
-                    state[variable] = torch_fused.packed(state[variable])
+                    state[variable] = torch_images.packed(state[variable])
             with scope():
                 results = function(*[state[variable] for variable in variables], *map(_from_host, feeds))
             if n:

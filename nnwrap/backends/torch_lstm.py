@@ -6,10 +6,10 @@ from typing import Any
 import torch
 
 from nnwrap.backends.base import Factory, Kernel
+from nnwrap.backends.torch_fused import aten
 from nnwrap.graph import Tensor
 from nnwrap.program import Step
 
-aten = torch.ops.aten
 _MODE = 2  # LSTM, in both libraries
 
 

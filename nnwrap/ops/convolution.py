@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 
 from nnwrap.errors import ShapeError
-from nnwrap.graph import Dims, Op, Size, Spec, Tensor
+from nnwrap.graph import Dims, Node, Op, Size, Spec, Tensor
 from nnwrap.graph.dims import product, unify
 from nnwrap.ops import base, shapes, windows
 from nnwrap.ops.base import Operand, reshaped
 from nnwrap.ops.linalg import MATMUL, swapped
 from nnwrap.ops.shapes import Padding
 from nnwrap.ops.windows import FOLD, UNFOLD, Pair, Sizes, around, pair
+
+UNPADDED = ((0, 0), (0, 0))
 
 
 def _spec(x: Tensor, filters: Tensor, padding: Padding, groups: int, **attrs: Pair) -> Spec:
@@ -131,6 +133,15 @@ CONV_FILTER: Op = Op(
 )
 
 
+def without_padding(node: Node) -> Tensor:
+    """The output of a `conv_input` or `conv_filter`, with its padding as an op of its own."""
+    (a, b), padding, attrs = node.inputs, node.attrs["padding"], node.attrs | {"padding": UNPADDED}
+    if node.op is CONV_FILTER:
+        return CONV_FILTER(shapes.padded(a, around(padding)), b, **attrs)
+    attrs["size"] = tuple(n + sum(ends) for n, ends in zip(attrs["size"], padding, strict=True))
+    return shapes.unpadded(CONV_INPUT(a, b, **attrs), around(padding), node.outputs[0].dims)
+
+
 def without_strides(g: Tensor, filters: Tensor, size: Dims, strides: Pair, padding: Padding, **attrs: Any) -> Tensor:
     """`conv_input` at stride 1, on an image whose pixels are the blocks that the strides step over."""
     (height, width, n_in, n_out), (tall, wide) = filters.shape, strides
@@ -139,7 +150,7 @@ def without_strides(g: Tensor, filters: Tensor, size: Dims, strides: Pair, paddi
     filters = reshaped(filters, (rows, tall, columns, wide, n_in, n_out)).transpose((0, 2, 1, 3, 4, 5))
     filters = reshaped(filters, (rows, columns, tall * wide * n_in, n_out))
     blocks = g.dims[1] + rows - 1, g.dims[2] + columns - 1
-    x = CONV_INPUT(g, filters, size=blocks, strides=(1, 1), padding=((0, 0), (0, 0)), **attrs)
+    x = CONV_INPUT(g, filters, size=blocks, strides=(1, 1), padding=UNPADDED, **attrs)
     x = reshaped(x, (*x.dims[:3], tall, wide * n_in)).transpose((0, 1, 3, 2, 4))
     x = reshaped(x, (g.dims[0], blocks[0] * tall, blocks[1] * wide, n_in))
     # No window reaches the last few pixels of some images.

@@ -91,3 +91,64 @@ def test_attention_with_heads_and_masks(backend, rng, shape, dtype):
     against_torch(
         backend, lambda q, k, v: ops.attention(q.transpose((0, 2, 1, 3)), k, v, mask), theirs, *arrays, dtype=dtype
     )
+
+
+@pytest.mark.parametrize("padding", ["valid", "same", 2])
+def test_training_steps_through_large_convolutions(backend, rng, padding):
+    """TensorFlow runs these outside XLA, between parts that read the variables and a last one that writes them."""
+    x, results = rng.standard_normal((8, 41, 40, 16), "float32"), []
+    feed = nn.Input(x.shape)
+    first, second = nn.layers.Conv2D(3, 3, 24, padding=padding), nn.layers.Conv2D(4, 3, 32, 2, padding)
+    loss = ops.check_numerics(ops.reduce_mean(ops.square(second(ops.tanh(first(feed))))))
+    step, watched = nn.optimizers.Momentum(0.1).minimize(loss), first.get_parameters_to_train()
+    for session in (nn.Session(backend, seed=0), nn.Session("numpy", seed=0)):
+        train = session.function([feed], [loss, *watched], step)
+        steps = [value for _ in range(3) for value in train(x)]
+        with pytest.raises(nn.errors.CheckError):
+            train(x * np.nan)
+        results.append([*steps, *session.get_values().values()])
+    for actual, expected in zip(*results, strict=True):
+        np.testing.assert_allclose(actual, expected, atol=2e-5)
+
+
+@pytest.mark.parametrize(("window", "strides", "padding"), [((4, 4), 2, 1), ((7, 3), (2, 3), 2), ((1, 2), 3, 0)])
+def test_strided_convolution_of_few_channels(backend, rng, window, strides, padding):
+    def theirs(x, w):
+        return torch.conv2d(x.movedim(-1, 1), w.permute(3, 2, 0, 1), None, strides, padding).movedim(1, -1)
+
+    arrays = rng.normal(size=(2, 12, 11, 3)), rng.normal(size=(*window, 3, 5))
+    against_torch(backend, lambda x, w: ops.conv2d(x, w, strides, padding), theirs, *arrays)
+
+
+def test_a_weights_gradient_over_many_rows(backend, rng):
+    x, g = rng.standard_normal((1024, 512), "float32"), rng.standard_normal((1024, 96), "float32")
+
+    def sums(x, g):
+        return [x.transpose() @ g, x.transpose() @ g[:, ::2], x.transpose() @ ops.broadcast_to(g[0], g.shape)]
+
+    wide = x.T.astype("float64")
+    expected = [wide @ g, wide @ g[:, ::2], wide @ np.broadcast_to(g[0], g.shape), g.sum(0, "float64")]
+    found = run(backend, lambda x, g: [*sums(x, g), ops.reduce_sum(g, 0)], x, g)
+    for actual, wanted in zip(found, expected, strict=True):
+        np.testing.assert_allclose(actual, wanted, atol=1e-3)
+
+
+def test_the_largest_value_of_each_channel_keeps_nan(backend, rng):
+    x = rng.standard_normal((2, 5, 6, 20), "float32")
+    x[0, 1, 2, 3], x[1, :, :, 4] = np.nan, -np.inf
+    np.testing.assert_array_equal(run(backend, lambda x: ops.reduce_max(x, (1, 2)), x), x.max((1, 2)))
+
+
+def test_a_step_whose_temporaries_outgrow_what_the_heap_keeps(rng):
+    x = rng.standard_normal((3000, 8), "float32")
+    found = run("jax", lambda x: ops.tanh(x @ x.transpose()) @ x, x)
+    np.testing.assert_allclose(found, np.tanh(x.astype("float64") @ x.T) @ x, atol=1e-2)
+
+
+def test_feeds_of_middling_size_are_read_anew_and_not_kept(backend, rng):
+    x, kept = nn.Input((300, 100)), nn.make_variable("kept", (300, 100), initializer=0)
+    swap = nn.Session(backend).function([x], [x, kept], kept.assign(x))
+    arrays = rng.standard_normal((3, 100, 300), "float32").transpose(0, 2, 1)
+    results = np.array([swap(array) for array in arrays])
+    np.testing.assert_array_equal(results[:, 0], arrays)
+    np.testing.assert_array_equal(results[1:, 1], arrays[:-1])

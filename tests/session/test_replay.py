@@ -139,3 +139,14 @@ def test_every_op_gives_the_same_when_its_run_is_repeated(group):
     first, _, third = (session.run(outputs, feeds) for _ in range(3))
     for tensor, wanted, got in zip(outputs, first, third, strict=True):
         compare(tensor, got, wanted, tensor.dtype, TOLERANCES["float32"][0])
+
+
+@pytest.mark.parametrize("stand_in", [True, False])
+def test_a_result_may_be_computed_in_another_variables_memory(stand_in):
+    a, b, c = (nn.make_variable(name, (2, 2), initializer=[[i, 2], [3, 4]]) for i, name in enumerate("abc"))
+    session, reference = nn.Session("torch", device="cpu" if stand_in else None), nn.Session("numpy")
+    if stand_in:
+        StandIn(session)
+    updates = [a.assign(b * 2), b.assign(a + 1), c.assign((c - 1).transpose())]
+    for _ in range(4):
+        np.testing.assert_array_equal(*(each.run([a, b, c], updates=updates) for each in (session, reference)))
