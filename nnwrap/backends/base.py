@@ -149,7 +149,7 @@ class Backend:
         # With strides and few channels, the CPU kernels are four times as slow.
         attrs, few = node.attrs, node.inputs[1].shape[2] <= 8
         plain = (attrs["groups"], attrs["dilation"]) == (1, (1, 1))
-        return without_strides(*node.inputs, **attrs) if plain and few and attrs["strides"] != (1, 1) else None
+        return without_strides(node) if plain and few and attrs["strides"] != (1, 1) else None
 
     def _step(self, node: Node) -> Step:
         return Step(node.op, node.attrs, node.inputs, node.outputs, backend=self)

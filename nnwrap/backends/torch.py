@@ -73,21 +73,12 @@ def _take(step: Step, axis: int) -> Kernel:
     return lambda x, index: x.index_select(axis, index.reshape(-1)).reshape(shape)
 
 
-GEMV = True
-
-
 def _sum(step: Step, axes: tuple[int, ...], keep: bool) -> Kernel:
     x, y = step.inputs[0], step.outputs[0]
     rows = math.prod(x.shape[: len(axes)])
-    if (
-        GEMV
-        and step.backend.gpu is not None
-        and x.dtype == "float32"
-        and axes == tuple(range(len(axes)))
-        and rows >= 256
-        and (y.size or 0) >= 16
-    ):
-        ones = torch.ones(rows, device=step.backend.native_device)
+    down_columns = axes == tuple(range(len(axes))) and rows >= 256 and (y.size or 0) >= 16
+    if down_columns and x.dtype == "float32" and step.backend.gpu is not None:  # cuBLAS is three times as fast
+        ones = torch.ones(rows, dtype=torch.float32, device=step.backend.native_device)
         return lambda x: torch.mv(x.reshape(rows, -1).t(), ones).view(y.shape)
     return lambda x: x.sum(axes, keep)
 

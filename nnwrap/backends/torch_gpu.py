@@ -15,24 +15,18 @@ _SENT_AT_ONCE = 2**16  # bytes. CUDA holds a larger copy from the host until the
 
 
 @contextmanager
-def _libraries_set_to(precision: str) -> Iterator[None]:
-    # PyTorch has only global switches for these, and its convolutions use TF32 unless told not to.
-    mode, cudnn = "ieee" if precision == "float32" else "tf32", torch.backends.cudnn
-    wanted = [(torch.backends.cuda.matmul, "fp32_precision", mode), (cudnn.conv, "fp32_precision", mode)]
-    wanted += [(cudnn.rnn, "fp32_precision", mode), (cudnn, "benchmark", BENCHMARK), (cudnn, "deterministic", DET)]
+def _float32_mode(precision: str) -> Iterator[None]:
+    # PyTorch has only global switches for TF32, and its convolutions use it unless told not to.
+    switches = torch.backends.cuda.matmul, torch.backends.cudnn.conv
     with _LOCK:
-        before = [(owner, name, getattr(owner, name)) for owner, name, _ in wanted]
+        before = [switch.fp32_precision for switch in switches]
         try:
-            for switch in wanted:
-                setattr(*switch)
+            for switch in switches:
+                switch.fp32_precision = "ieee" if precision == "float32" else "tf32"
             yield
         finally:
-            for switch in before:
-                setattr(*switch)
-
-
-BENCHMARK = False
-DET = False
+            for switch, value in zip(switches, before, strict=True):
+                switch.fp32_precision = value
 
 
 class Card:
@@ -40,7 +34,7 @@ class Card:
 
     def __init__(self, device: Any) -> None:
         self.device, self._side = device, torch.cuda.Stream(device)
-        self._graphs: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.graphs: weakref.WeakSet[Any] = weakref.WeakSet()
 
     def upload(self, fixed: Any, feed: Any) -> None:
         """Copy from the host. If the last run has not ended, the transfer goes on beside it."""
@@ -58,14 +52,14 @@ class Card:
     def capture(self, step: Kernel) -> tuple[Kernel, Sequence[Any]]:
         """Record `step` without running it. Returns the function that runs it, and the tensors that it then fills."""
         # The graphs share their temporaries, since each run's results are copied out before the next begins.
-        graph, other = torch.cuda.CUDAGraph(), next(iter(self._graphs), None)
+        graph, other = torch.cuda.CUDAGraph(), next(iter(self.graphs), None)
         with _LOCK, torch.cuda.device(self.device), torch.cuda.stream(self._side):
             graph.capture_begin(other and other.pool(), capture_error_mode="relaxed")
             try:
                 results = step()
             finally:
                 graph.capture_end()
-        self._graphs.add(graph)
+        self.graphs.add(graph)
         return graph.replay, results
 
 
@@ -78,15 +72,14 @@ class OnGpu:
         self.captured: tuple[Kernel, Sequence[Any]] | None = None
 
     def _step(self, variables: Sequence[Any]) -> Sequence[Any]:
-        with _libraries_set_to(self.precision):
-            results = self.function(*variables, *self.feeds)
+        with _float32_mode(self.precision):
+            results = list(self.function(*variables, *self.feeds))
         written = variables[: self.n_written]
         # A kernel may have left a result in another variable's memory, which is about to be written.
         places = {x.data_ptr(): i for i, x in enumerate(written)}
-        results = [
-            x if places.get(x.data_ptr(), i) == i and (x.data_ptr() not in places or x.is_contiguous()) else x.clone()
-            for i, x in enumerate(results)
-        ]
+        for i, x in enumerate(results):
+            if x.data_ptr() in places and not (places[x.data_ptr()] == i and x.is_contiguous()):
+                results[i] = x.clone()
         for old, new in zip(written, results, strict=False):
             if new.data_ptr() != old.data_ptr():
                 old.copy_(new)
@@ -100,18 +93,10 @@ class OnGpu:
         # In the first run the libraries choose their kernels, which they cannot do while being captured.
         if self.capturable and self.has_run:
             self.capturable = False
-            if STRICT:
+            with suppress(RuntimeError):  # a kernel waited for the device. Capturing has changed nothing.
                 self.captured = self.card.capture(lambda: self._step(variables))
-            else:
-                with suppress(RuntimeError):  # a kernel waited for the device. Capturing has changed nothing.
-                    self.captured = self.card.capture(lambda: self._step(variables))
         self.has_run = True
         if self.captured is None:
             return self.card.download(self._step(variables))
         self.captured[0]()
         return self.card.download(self.captured[1])
-
-
-import os
-
-STRICT = bool(os.environ.get("STRICT"))

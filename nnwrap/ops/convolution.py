@@ -142,15 +142,16 @@ def without_padding(node: Node) -> Tensor:
     return shapes.unpadded(CONV_INPUT(a, b, **attrs), around(padding), node.outputs[0].dims)
 
 
-def without_strides(g: Tensor, filters: Tensor, size: Dims, strides: Pair, padding: Padding, **attrs: Any) -> Tensor:
-    """`conv_input` at stride 1, on an image whose pixels are the blocks that the strides step over."""
-    (height, width, n_in, n_out), (tall, wide) = filters.shape, strides
+def without_strides(node: Node) -> Tensor:
+    """The output of a `conv_input`, at stride 1 on an image whose pixels are the blocks that the strides step over."""
+    (g, filters), size, padding = node.inputs, node.attrs["size"], node.attrs["padding"]
+    (height, width, n_in, n_out), (tall, wide) = filters.shape, node.attrs["strides"]
     rows, columns = -(-height // tall), -(-width // wide)
     filters = shapes.padded(filters, ((0, rows * tall - height), (0, columns * wide - width), (0, 0), (0, 0)))
     filters = reshaped(filters, (rows, tall, columns, wide, n_in, n_out)).transpose((0, 2, 1, 3, 4, 5))
     filters = reshaped(filters, (rows, columns, tall * wide * n_in, n_out))
     blocks = g.dims[1] + rows - 1, g.dims[2] + columns - 1
-    x = CONV_INPUT(g, filters, size=blocks, strides=(1, 1), padding=UNPADDED, **attrs)
+    x = CONV_INPUT(g, filters, **node.attrs | {"size": blocks, "strides": (1, 1), "padding": UNPADDED})
     x = reshaped(x, (*x.dims[:3], tall, wide * n_in)).transpose((0, 1, 3, 2, 4))
     x = reshaped(x, (g.dims[0], blocks[0] * tall, blocks[1] * wide, n_in))
     # No window reaches the last few pixels of some images.

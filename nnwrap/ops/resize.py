@@ -17,8 +17,8 @@ def _weights(factor: int) -> Any:
 
 
 def _mixed(pixels: list[Tensor], weights: Any) -> Tensor:
-    first, *rest = (pixel * weight for pixel, weight in zip(pixels, weights, strict=True) if weight)
-    return sum(rest, first)
+    terms: list[Tensor] = [pixel * weight for pixel, weight in zip(pixels, weights, strict=True) if weight]
+    return sum(terms[1:], terms[0])
 
 
 def _enlarged(x: Tensor, factors: Pair) -> Tensor:
@@ -33,7 +33,7 @@ def _enlarged(x: Tensor, factors: Pair) -> Tensor:
 
 def _gathered(g: Tensor, factors: Pair) -> Tensor:
     for axis, factor in ((axis, factor) for axis, factor in enumerate(factors, 1) if factor > 1):
-        size, steps = g.dims[axis] // factor, with_size((1,) * 4, axis, factor)
+        size, steps = g.dims[axis] // factor, tuple(factor if i == axis else 1 for i in range(4))
         shape = with_size(g.dims, axis, size)
         parts = [sliced(g, with_size((0,) * 4, axis, k), shape, steps) for k in range(factor)]
         back, own, forward = (_mixed(parts, weights) for weights in _weights(factor))
@@ -53,6 +53,6 @@ def _smaller(g: Tensor, factors: Pair) -> Spec:
 
 
 BILINEAR: Op = Op("bilinear", _larger, lambda g, y, x, factors: [BILINEAR_GRADIENT(g, factors=factors)], _enlarged)
-BILINEAR_GRADIENT = Op(
+BILINEAR_GRADIENT: Op = Op(
     "bilinear_gradient", _smaller, lambda g, y, x, factors: [BILINEAR(g, factors=factors)], _gathered
 )

@@ -58,14 +58,18 @@ class Function:
 
     def __call__(self, *values: Any) -> Any:
         """Run once. The results are nested like the outputs."""
-        results = self.run(values)
+        results: Any = self._run(values, None, True)
         return results[0] if self._single else nested.like(self.outputs, results)
 
-    def run(self, values: Sequence[Any], repeats: int | None = None, wait: bool = True) -> Any:
-        """The flat list of results. With `repeats`, several runs in one call, on stacked values.
+    def run(self, values: Sequence[Any], repeats: int | None = None) -> Sequence[Array]:
+        """The flat list of results. With `repeats`, several runs in one call, on stacked values."""
+        return self._run(values, repeats, True)  # type: ignore[return-value]
 
-        Without `wait`, a GPU may return a function that waits for that list. Until then the values must not change.
-        """
+    def start(self, values: Sequence[Any], repeats: int | None = None) -> Started:
+        """`run`, but a GPU may return a function that waits for the list. Until then `values` must not change."""
+        return self._run(values, repeats, False)
+
+    def _run(self, values: Sequence[Any], repeats: int | None, wait: bool) -> Started:
         feeds = self.arrays(values)
         session = self.session
         with session.lock:

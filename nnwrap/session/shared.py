@@ -29,11 +29,14 @@ class SharedFunction(Function):
         super().__init__(alone.session, alone.request, alone.outputs)
         self.team, self._rows = team, 0
 
-    def run(self, values: Sequence[Any], repeats: int | None = None, wait: bool = True, rows: int | None = None) -> Any:
-        """Run on a whole batch, or with `rows`, on this worker's share of a batch of that many."""
+    def _run(self, values: Sequence[Any], repeats: int | None, wait: bool) -> Started:
+        return self.run_share([np.take(x, share_of(len(values[0]), self.team), 0) for x in values], len(values[0]))
+
+    def run_share(self, values: Sequence[Any], rows: int) -> Started:
+        """Run on this worker's share of a batch of that many rows."""
         with self.session.lock:
-            self._rows = rows or len(values[0])
-            return super().run(values if rows else [np.take(x, share_of(self._rows, self.team), 0) for x in values])
+            self._rows = rows
+            return super()._run(values, None, True)
 
     def useful_repeats(self, values: Sequence[Any]) -> int:
         """One: the workers meet in every step."""

@@ -3,6 +3,7 @@
 import math
 import mmap
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from typing import Any
 
@@ -117,6 +118,15 @@ class Table:
             for part in parts:
                 yield {key: array[low : low + len(part)] for key, array in held.items()}
                 low += len(part)
+
+
+def read_ahead(groups: Iterator[Columns]) -> Iterator[Columns]:
+    """The same groups, each gathered on another thread while the one before is in use."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, groups, None)
+        while (group := coming.result()) is not None:
+            coming = pool.submit(next, groups, None)
+            yield group
 
 
 class Stream:

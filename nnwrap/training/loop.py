@@ -16,7 +16,7 @@ from nnwrap.errors import CheckError, ConfigError, FeedError, located
 from nnwrap.interrupts import Uninterrupted
 from nnwrap.session.shared import SharedFunction, share_of
 from nnwrap.training.callbacks import Callback, Logs
-from nnwrap.training.data import WINDOW_BYTES, Stream, Table
+from nnwrap.training.data import WINDOW_BYTES, Stream, Table, read_ahead
 from nnwrap.training.objective import Columns, Measured, title
 from nnwrap.training.options import EarlyStopping, Plateau, Train
 
@@ -114,7 +114,7 @@ def _calls(
             _check_finite(columns)
             function, measured = net._function(columns, kind)
             keep = np.asarray if net.session.backend.gpu is None else np.array  # a generator may refill its arrays
-            yield partial(function.run, [keep(x) for x in columns.values()], wait=False), measured, None
+            yield partial(function.start, [keep(x) for x in columns.values()]), measured, None
         return
     first = data.take(data.rows[:batch_size])
     function, measured = net._function(first, kind)
@@ -123,18 +123,19 @@ def _calls(
     repeats = 1 if singly or full < 16 else min(function.useful_repeats(list(first.values())), most)
     pick = partial(share_of, team=function.team) if isinstance(function, SharedFunction) else None
     per_group = 1 if pick else most if repeats == 1 else full // math.ceil(full / repeats)
-    for i, group in enumerate(data.groups(per_group * batch_size, rng, skip * batch_size, pick), skip):
+    groups = data.groups(per_group * batch_size, rng, skip * batch_size, pick)
+    for i, group in enumerate(groups if net.session.backend.gpu is None else read_ahead(groups), skip):
         if data.lazy:
             _check_finite(group)
         arrays = function.arrays(list(group.values()))
         if isinstance(function, SharedFunction):
-            yield partial(function.run, arrays, rows=min(batch_size, len(data) - i * batch_size)), measured, None
+            yield partial(function.run_share, arrays, min(batch_size, len(data) - i * batch_size)), measured, None
         elif repeats > 1 and len(arrays[0]) == per_group * batch_size:
             stacked = [x.reshape(per_group, batch_size, *x.shape[1:]) for x in arrays]
-            yield partial(function.run, stacked, per_group, wait=False), measured, per_group
+            yield partial(function.start, stacked, per_group), measured, per_group
         else:
             for start in range(0, len(arrays[0]), batch_size):
-                yield partial(function.run, [x[start : start + batch_size] for x in arrays], wait=False), measured, None
+                yield partial(function.start, [x[start : start + batch_size] for x in arrays]), measured, None
 
 
 @contextmanager

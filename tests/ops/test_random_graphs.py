@@ -141,6 +141,7 @@ def test_state_shares_no_memory_with_what_was_loaded_fed_or_fetched(backend):
     session.set_values({loaded: first})
     echo = session.run(x, {x: second}, assigned.assign(x))
     native = session.unwrap(loaded)
+    native = native.cpu() if backend == "torch" else native
     first += 10
     second += 10
     before = session.run([loaded, assigned], updates=[loaded.assign_add(1), assigned.assign_add(1)])

@@ -137,6 +137,7 @@ def test_every_op_gives_the_same_when_its_run_is_repeated(group):
     feeds, outputs = {x: fed[x] for fed, _ in graphs for x in fed}, nested.leaves([groups for _, groups in graphs])
     session = nn.Session("torch", seed=0)
     first, _, third = (session.run(outputs, feeds) for _ in range(3))
+    assert session.backend.gpu is None or session.backend.card.graphs, "the run could not be captured"
     for tensor, wanted, got in zip(outputs, first, third, strict=True):
         compare(tensor, got, wanted, tensor.dtype, TOLERANCES["float32"][0])
 
