@@ -135,7 +135,8 @@ CONV_FILTER: Op = Op(
 
 def without_padding(node: Node) -> Tensor:
     """The output of a `conv_input` or `conv_filter`, with its padding as an op of its own."""
-    (a, b), padding, attrs = node.inputs, node.attrs["padding"], node.attrs | {"padding": UNPADDED}
+    (a, b), padding = node.inputs, node.attrs["padding"]
+    attrs: dict[str, Any] = node.attrs | {"padding": UNPADDED}
     if node.op is CONV_FILTER:
         return CONV_FILTER(shapes.padded(a, around(padding)), b, **attrs)
     attrs["size"] = tuple(n + sum(ends) for n, ends in zip(attrs["size"], padding, strict=True))

@@ -3,7 +3,6 @@
 import math
 import mmap
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
-from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from typing import Any
 
@@ -12,6 +11,7 @@ import numpy as np
 
 from nnwrap.dtypes import Array
 from nnwrap.errors import FeedError, listed
+from nnwrap.storage.threads import Job
 from nnwrap.training.objective import Columns, title
 
 BLOCK_BYTES = 2**19  # read from a file in one piece
@@ -122,11 +122,17 @@ class Table:
 
 def read_ahead(groups: Iterator[Columns]) -> Iterator[Columns]:
     """The same groups, each gathered on another thread while the one before is in use."""
-    with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(next, groups, None)
-        while (group := coming.result()) is not None:
-            coming = pool.submit(next, groups, None)
+    found: list[Columns] = []
+    job = Job(found.extend, islice(groups, 1))
+    try:
+        while True:
+            job.finish()
+            if not found:
+                return
+            group, job = found.pop(), Job(found.extend, islice(groups, 1))
             yield group
+    finally:
+        job.done.wait()
 
 
 class Stream:
