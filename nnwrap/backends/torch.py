@@ -14,6 +14,9 @@ from nnwrap.backends import torch_attention, torch_fused, torch_images, torch_ls
 from nnwrap.backends.base import Backend, Factory, Kernel, Runner, Started, State, branchless_where, direct, slices
 from nnwrap.backends.torch_gpu import Card, OnGpu
 from nnwrap.dtypes import FLOATS, INTEGERS, Array, to_numpy
+from nnwrap.graph import Node
+from nnwrap.graph.walk import ordered
+from nnwrap.ops.loops import SCAN
 from nnwrap.program import Program, Step
 
 
@@ -161,6 +164,13 @@ def _to_host(x: Any) -> Array:
     return x.numpy() if x.is_cpu else x.cpu().numpy()  # type: ignore[no-any-return]
 
 
+def _has_custom_op(steps: Sequence[Step | Node]) -> bool:
+    return any(
+        step.op.kernels is not None or (step.op is SCAN and _has_custom_op(ordered(step.attrs["body"].outputs)))
+        for step in steps
+    )
+
+
 class TorchBackend(Backend):
     """PyTorch."""
 
@@ -197,7 +207,7 @@ class TorchBackend(Backend):
     def compile(self, function: Kernel, program: Program, shapes: Sequence[tuple[int, ...]]) -> Runner:
         """Run the kernels in turn."""
         written, variables, n = program.written, program.written + program.read, len(program.written)
-        own = all(step.op.kernels is None for step in program.block.steps)  # a user's kernel may wait, or use autograd
+        own = not _has_custom_op(program.block.steps)  # a user's kernel may wait, or use autograd
         if self.card:
             on_gpu = OnGpu(function, n, self.card, self.precision, capturable=own)
 

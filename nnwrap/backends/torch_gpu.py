@@ -54,6 +54,7 @@ class Card:
         # The graphs share their temporaries, since each run's results are copied out before the next begins.
         graph, other = torch.cuda.CUDAGraph(), next(iter(self.graphs), None)
         with _LOCK, torch.cuda.device(self.device), torch.cuda.stream(self._side):
+            torch.cuda.empty_cache()  # or the first run's temporaries would be held beside the graph's
             graph.capture_begin(other and other.pool(), capture_error_mode="relaxed")
             try:
                 results = step()

@@ -151,3 +151,13 @@ def test_a_result_may_be_computed_in_another_variables_memory(stand_in):
     updates = [a.assign(b * 2), b.assign(a + 1), c.assign((c - 1).transpose())]
     for _ in range(4):
         np.testing.assert_array_equal(*(each.run([a, b, c], updates=updates) for each in (session, reference)))
+
+
+def test_a_custom_kernel_in_a_scan_may_wait_for_the_device_and_use_autograd():
+    def slope_of_square(x):
+        x = x.new_tensor(x.tolist(), requires_grad=True)
+        return torch.autograd.grad((x * x).sum(), x)[0]
+
+    x, double = nn.Input((2,)), ops.custom("double", {"torch": slope_of_square})
+    run = nn.Session("torch").function([x], ops.scan(lambda y, _: (double(y), None), x, length=3)[0])
+    assert [run([i, 1]).tolist() for i in range(3)] == [[0, 8], [8, 8], [16, 8]]
