@@ -115,6 +115,7 @@ LAYERS = {
 # nnwrap's name: (Keras's and torch.optim's name, their arguments)
 OPTIMIZERS = {
     "SGD": ("SGD", {}), "Momentum": ("SGD", {"momentum": 0.9}), "Adagrad": ("Adagrad", {}), "RMSProp": ("RMSprop", {}),
+    "NeonRMSProp": ("RMSprop", {}), "GravesRMSProp": ("RMSprop", {"centered": True}),
     "Adam": ("Adam", {}), "AdamW": ("AdamW", {}), "Adamax": ("Adamax", {}),
 }  # fmt: skip
 VARIABLES = [[(48, 48)] * 8, [(768, 768)] * 4]
