@@ -61,7 +61,8 @@ def branchless_where(step: Step, as_bits: Kernel, as_numbers: Kernel, from_bits:
 def xla_product(step: Step, product: Kernel, swapped: Kernel, barrier: Kernel) -> Kernel:
     """`product`, with XLA kept from folding a transpose of its first operand in: the CPU kernel for that is slow."""
     a, b, y = (x.size or 0 for x in (*step.inputs, *step.outputs))
-    if step.backend.gpu is not None or step.inputs[0].op is not TRANSPOSE or step.work() < 2**22:
+    long_sums = step.inputs[0].shape[-1] >= 128 and step.work() >= 2**22
+    if step.backend.gpu is not None or step.inputs[0].op is not TRANSPOSE or not long_sums:
         return product
     if a > b + y and step.outputs[0].n_dim == 2:  # transposing the other two is less work
         return lambda a, b: swapped(barrier(product(barrier(swapped(b)), swapped(a))))

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 from nnwrap.graph import Tensor
 from nnwrap.ops.base import CONSTANT
-from nnwrap.program.schedule import Block, Step
+from nnwrap.program.schedule import Block, Step, shrinks
 
 
 def cut(block: Block, apart: Callable[[Step], bool]) -> list[Block]:
     """Blocks to run in turn. The odd ones hold just the steps that are `apart`, and the last gives the outputs.
 
-    A product or a reduction runs as early as it can, which frees its operands. All else waits until it is needed,
+    A step that shrinks its operands runs as early as it can, which frees them. All else waits until it is needed,
     so that the compiler can fuse it, and update the variables in place at the end.
     """
     earliest: dict[Tensor, int] = {}
@@ -22,7 +22,7 @@ def cut(block: Block, apart: Callable[[Step], bool]) -> list[Block]:
         earliest.update(dict.fromkeys(step.outputs, place))
         if place % 2:
             wanted.setdefault(place - 1, []).extend(x for x in step.inputs if earliest.get(x, 0) < place)
-        if place % 2 or step.op.name.startswith(("reduce", "matmul")):
+        if place % 2 or shrinks(step):
             wanted.setdefault(place, []).extend(step.outputs)
     last = max(wanted) + max(wanted) % 2
     wanted[last] = list(block.outputs)

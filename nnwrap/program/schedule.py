@@ -60,17 +60,18 @@ def _operands(node: Node) -> Sequence[Tensor]:
     return node.inputs
 
 
-def _promptly(nodes: Sequence[Node]) -> list[Node]:
-    """The nodes with each product or sum that shrinks its operands, such as a weight's gradient, right after them.
+def shrinks(step: Step | Node) -> bool:
+    """Whether this is a product or a sum that is no larger than its operands, as a weight's gradient often is."""
+    sums = step.op.name in ("matmul", "reduce_sum", "conv_filter")
+    return sums and (step.outputs[0].size or 0) <= max(x.size or 0 for x in step.inputs)
 
-    They are then still in the cache, and can be freed.
-    """
+
+def _promptly(nodes: Sequence[Node]) -> list[Node]:
+    """The nodes with each that shrinks its operands right after them, while they are in the cache, to free them."""
     ready: dict[Tensor, int] = {}
     for i, node in enumerate(nodes):
-        operands = _operands(node)
-        sums = node.op.name in ("matmul", "reduce_sum", "conv_filter")
-        moves = node.op.view or (sums and (node.outputs[0].size or 0) <= max(x.size or 0 for x in operands))
-        ready.update(dict.fromkeys(node.outputs, max(ready.get(x, -1) for x in operands) if moves else i))
+        moves = node.op.view or shrinks(node)
+        ready.update(dict.fromkeys(node.outputs, max(ready.get(x, -1) for x in node.inputs) if moves else i))
     return sorted(nodes, key=lambda node: ready[node.outputs[0]])
 
 

@@ -77,7 +77,8 @@ class Table:
     def take(self, rows: Array) -> Columns:
         """Those rows of each column."""
         if not self.lazy:
-            return {key: array.take(rows, 0) for key, array in self.columns.items()}
+            # `take` is faster, but would first copy all of an array in another layout, such as a data frame's.
+            return {key: x.take(rows, 0) if x.flags.c_contiguous else x[rows] for key, x in self.columns.items()}
         order = np.argsort(rows)
         per_block = max(BLOCK_BYTES // self.row_bytes, 1)
         runs = np.split(order, np.flatnonzero(np.diff(rows[order] // per_block)) + 1)
