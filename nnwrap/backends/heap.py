@@ -1,6 +1,7 @@
 """Having glibc keep a step's temporaries for the next. Faulting them in again can double a step's time."""
 
 import ctypes
+import os
 import platform
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 
 _LARGEST_KEPT = 2**25 - 2**16  # glibc maps a larger block afresh each time
 _MOST_KEPT = 2**29
-_TRIM_THRESHOLD, _MMAP_MAX, _USUAL_MMAP_MAX = -1, -4, 65536  # from mallopt(3)
+_TRIM_THRESHOLD, _MMAP_MAX = -1, -4  # from mallopt(3)
 
 
 def keep_small_blocks() -> None:
@@ -18,10 +19,13 @@ def keep_small_blocks() -> None:
 
 
 def keeping_block(function: Callable[..., Any], size: int) -> Callable[..., Any]:
-    """`function`, which takes and frees one block of `size` bytes in each call, with that block kept."""
+    """`function`, which takes and frees one block of `size` bytes in each call, with that block kept.
+
+    From then on the process keeps up to twice that much free memory, in place of glibc's own 64 MB.
+    """
     if not _LARGEST_KEPT < size <= _MOST_KEPT or platform.libc_ver()[0] != "glibc":
         return function
-    mallopt = ctypes.CDLL(None).mallopt
+    mallopt, usual = ctypes.CDLL(None).mallopt, int(os.environ.get("MALLOC_MMAP_MAX_", 65536))
 
     def call(*values: Any) -> Any:
         mallopt(_TRIM_THRESHOLD, 2 * size)
@@ -29,6 +33,6 @@ def keeping_block(function: Callable[..., Any], size: int) -> Callable[..., Any]
         try:
             return function(*values)
         finally:
-            mallopt(_MMAP_MAX, _USUAL_MMAP_MAX)
+            mallopt(_MMAP_MAX, usual)
 
     return call

@@ -175,7 +175,7 @@ class JaxBackend(Backend):
     def _for_gpu(self, function: Kernel, program: Program, specs: Sequence[Any]) -> Kernel:
         n, here = len(program.written), jax.sharding.SingleDeviceSharding(self._device)
         # Fetching an output afterwards takes longer than a small step, so the program itself sends it to the host.
-        host = here.with_memory_kind("pinned_host") if __import__("os").environ.get("HOST", "1") == "1" else here
+        host = here.with_memory_kind("pinned_host") if __import__("os").environ.get("PINNED", "1") == "1" else here
         places = tuple(here if i < n else host for i in range(len(program.block.outputs)))
         jitted = jax.jit(lambda *values: tuple(function(*values)), donate_argnums=range(n), out_shardings=places)
         # Tuning Triton's products takes seconds, and only large ones gain from it.

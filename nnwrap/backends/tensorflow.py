@@ -16,7 +16,7 @@ from nnwrap.backends.base import Backend, Kernel, Runner, State
 from nnwrap.backends.tensorflow_kernels import KERNELS
 from nnwrap.dtypes import Array
 from nnwrap.graph import Node, Tensor
-from nnwrap.ops.convolution import CONV, UNPADDED, without_padding
+from nnwrap.ops.convolution import CONV, CONV_FILTER, CONV_INPUT, UNPADDED, without_padding
 from nnwrap.program import Program, Step
 from nnwrap.program.cutting import cut
 
@@ -44,8 +44,9 @@ class _Resource:
 
 
 def _runs_outside_xla(step: Step) -> bool:
-    """Whether this is a large, plain convolution. On a CPU TensorFlow's own kernels take half of XLA's time."""
-    plain = step.op.name.startswith("conv") and (step.attrs.get("groups"), step.attrs.get("dilation")) == (1, (1, 1))
+    """Whether this is a large, plain convolution. On a CPU TensorFlow's own kernels are faster than XLA's."""
+    is_convolution = step.op in (CONV, CONV_INPUT, CONV_FILTER)
+    plain = is_convolution and (step.attrs["groups"], step.attrs["dilation"]) == (1, (1, 1))
     return plain and step.outputs[0].dtype == "float32" and step.work() >= 2**24
 
 

@@ -1,6 +1,5 @@
 """PyTorch's kernels for images. They are passed as channels-last views, which costs no copy."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -101,30 +100,7 @@ def _sum_pool_gradient(step: Step, size: Any, window: Any, strides: Any) -> Kern
     return backward
 
 
-def _is_exact(step: Step, factors: Sequence[int]) -> bool:
-    # PyTorch finds each pixel's place in floats, which only a power of two keeps exact.
-    return bool(step.inputs[0].size) and all(factor.bit_count() == 1 for factor in factors)
-
-
-def _bilinear(step: Step, factors: Sequence[int]) -> Kernel | None:
-    size = step.outputs[0].shape[1:3]
-    return (
-        (lambda x: _nhwc(aten.upsample_bilinear2d.default(_nchw(x), size, False))) if _is_exact(step, factors) else None
-    )
-
-
-def _bilinear_gradient(step: Step, factors: Sequence[int]) -> Kernel | None:
-    n, height, width, channels = step.outputs[0].shape
-    sizes, backward = (
-        (step.inputs[0].shape[1:3], (n, channels, height, width)),
-        aten.upsample_bilinear2d_backward.default,
-    )
-    return (lambda g: _nhwc(backward(_nchw(g), *sizes, False))) if _is_exact(step, factors) else None
-
-
 KERNELS: dict[str, Factory] = {
-    "bilinear": _bilinear,
-    "bilinear_gradient": _bilinear_gradient,
     "conv": _conv,
     "conv_input": _conv_input,
     "conv_filter": _conv_filter,

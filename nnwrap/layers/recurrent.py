@@ -147,7 +147,7 @@ class LSTM(_Recurrent):
 
     def _scanned(self, x: Tensor, mask: Tensor | None, start: list[Tensor], prefix: str, reverse: bool) -> Any:
         weights = [*self._projection(prefix, x), self._recurrent_weight(prefix, x.dtype)]
-        if mask is not None or any(weight.dtype != x.dtype for weight in weights):
+        if mask is not None or any(weight.dtype != x.dtype for weight in weights):  # the op takes neither
             return super()._scanned(x, mask, start, prefix, reverse)
         outputs, *last, _ = lstm.LSTM.apply(ops.flip(x, 0) if reverse else x, *weights, *start)
         return last, ops.flip(outputs, 0) if reverse else outputs

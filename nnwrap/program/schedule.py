@@ -11,10 +11,14 @@ import numpy as np
 from nnwrap.graph import Node, Op, Tensor
 from nnwrap.graph.walk import ordered
 from nnwrap.ops import base, shapes
+from nnwrap.ops.convolution import CONV, CONV_FILTER, CONV_INPUT
+from nnwrap.ops.linalg import LINEAR, MATMUL
 from nnwrap.ops.loops import SCAN, narrowed
 from nnwrap.program.simplify import source
 
 COPY = Op("copy", base.same_spec)
+# Among its two inputs and its output: the image with a pixel for each window, and the filters.
+_CONVOLUTIONS = {CONV: (2, 1), CONV_INPUT: (0, 1), CONV_FILTER: (1, 2)}
 
 
 @dataclass(eq=False)
@@ -35,12 +39,11 @@ class Step:
             steps = (Step(n.op, n.attrs, n.inputs, n.outputs) for n in ordered(self.attrs["body"].outputs))
             return int(self.attrs["length"]) * sum(step.work() for step in steps)
         sizes = [x.size or 0 for x in (*self.inputs[:2], self.outputs[0])]
-        if self.op.name.startswith("conv") and "groups" in self.attrs:
-            places = {"conv": (2, 1), "conv_input": (0, 1), "conv_filter": (1, 2)}[self.op.name]
-            small_side, filters = ([*self.inputs, *self.outputs][i] for i in places)
+        if self.op in _CONVOLUTIONS:
+            small_side, filters = ([*self.inputs, *self.outputs][i] for i in _CONVOLUTIONS[self.op])
             return math.prod((*small_side.shape[:3], *filters.shape))
         # Of a product's three tensors, each has two of its three sizes.
-        return math.isqrt(math.prod(sizes)) if self.op.name in ("matmul", "linear") else sizes[-1]
+        return math.isqrt(math.prod(sizes)) if self.op in (MATMUL, LINEAR) else sizes[-1]
 
 
 @dataclass
@@ -61,8 +64,8 @@ def _operands(node: Node) -> Sequence[Tensor]:
 
 
 def shrinks(step: Step | Node) -> bool:
-    """Whether this is a product or a sum that is no larger than its operands, as a weight's gradient often is."""
-    sums = step.op.name in ("matmul", "reduce_sum", "conv_filter")
+    """Whether this is a product or a sum no larger than its largest operand, as a weight's gradient often is."""
+    sums = step.op in (MATMUL, base.SUM, CONV_FILTER)
     return sums and (step.outputs[0].size or 0) <= max(x.size or 0 for x in step.inputs)
 
 

@@ -152,3 +152,19 @@ def test_feeds_of_middling_size_are_read_anew_and_not_kept(backend, rng):
     results = np.array([swap(array) for array in arrays])
     np.testing.assert_array_equal(results[:, 0], arrays)
     np.testing.assert_array_equal(results[1:, 1], arrays[:-1])
+
+
+def test_a_custom_op_may_be_named_like_a_convolution(backend):
+    op = ops.custom("conv3d", {backend: lambda x, groups, dilation: x * 2})
+    assert run(backend, lambda x: op(x, groups=1, dilation=(1, 1)), np.ones(2)).tolist() == [2, 2]
+
+
+def test_bilinear_upsampling_spreads_an_infinity_only_to_its_neighbours(backend):
+    x = np.array([0, -np.inf, 2, 3]).reshape(1, 1, 4, 1)
+    assert run(backend, nn.layers.UpSampling2D((1, 2), "bilinear"), x).ravel().tolist() == [
+        0,
+        *[-np.inf] * 4,
+        2.25,
+        2.75,
+        3,
+    ]
