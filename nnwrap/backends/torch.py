@@ -35,11 +35,11 @@ def _elementwise(name: str) -> Factory:
 
 
 def _added(function: Kernel, in_place: Kernel) -> Factory:
-    def factory(step: Step, sign: int) -> Kernel:
+    def factory(step: Step, scale: float) -> Kernel:
         if step.reusable[:1] in ([], [0]):
-            return partial(in_place if step.reusable else function, value=sign)
+            return partial(in_place if step.reusable else function, value=scale)
         i = step.reusable[0]
-        return lambda *values: function(*values, value=sign, out=values[i])
+        return lambda *values: function(*values, value=scale, out=values[i])
 
     return factory
 

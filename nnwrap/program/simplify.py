@@ -5,8 +5,8 @@ from nnwrap.graph import Node, Tensor
 from nnwrap.ops import arithmetic, base, shapes
 from nnwrap.ops.checks import CHECK
 
-MULTIPLY_ADD = arithmetic.elementwise("multiply_add", None)  # a + sign * b * c
-DIVIDE_ADD = arithmetic.elementwise("divide_add", None)  # a + sign * b / c
+MULTIPLY_ADD = arithmetic.elementwise("multiply_add", None)  # a + scale * b * c
+DIVIDE_ADD = arithmetic.elementwise("divide_add", None)  # a + scale * b / c
 _FUSED = {arithmetic.MULTIPLY: MULTIPLY_ADD, arithmetic.DIVIDE: DIVIDE_ADD}
 
 
@@ -33,7 +33,12 @@ def fused(node: Node) -> Node | None:
         sign = 1 if node.op is arithmetic.ADD else -1
         for rest, term in (node.inputs, node.inputs[::-1])[: 1 + (sign > 0)]:
             if term.node and term.node.op in _FUSED:
-                return Node(_FUSED[term.node.op], (rest, *term.node.inputs), {"sign": sign})
+                (inner, factor), scale = term.node.inputs, float(sign)
+                value = constant_value(factor) if term.op is inner.op is arithmetic.MULTIPLY else None
+                if value is not None and value.size == 1:  # as in a moving average of squares
+                    term, scale = inner, sign * value.item()
+                assert term.node
+                return Node(_FUSED[term.node.op], (rest, *term.node.inputs), {"scale": scale})
     return None
 
 
