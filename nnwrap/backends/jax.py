@@ -165,21 +165,11 @@ class JaxBackend(Backend):
         last, stacked = lax.scan(step, tuple(carries), tuple(xs), length, reverse)
         return [*last, *stacked]
 
-    def _for_cpu(self, function: Kernel, program: Program, specs: Sequence[Any]) -> Kernel:
+    def _options(self, program: Program) -> dict[str, Any]:
+        if self.gpu is not None:  # tuning Triton's products takes seconds, and only large ones gain from it
+            return {"xla_gpu_enable_triton_gemm": program.work() >= 2**33}
         reduced = [step.inputs[0].size or 0 for step in program.block.steps if step.op.name.startswith("reduce")]
-        options = _cpu_options(program.work() >= 2**27, max(reduced, default=0) >= 2**15)
-        compiled = jax.jit(function, donate_argnums=range(len(program.written))).lower(*specs).compile(options)
-        kept = keeping_block(compiled, compiled.memory_analysis().temp_size_in_bytes)
-        return _with_aligned_feeds(kept, specs, len(program.written + program.read))
-
-    def _for_gpu(self, function: Kernel, program: Program, specs: Sequence[Any]) -> Kernel:
-        n, here = len(program.written), jax.sharding.SingleDeviceSharding(self._device)
-        # Fetching an output afterwards takes longer than a small step, so the program itself sends it to the host.
-        host = here.with_memory_kind("pinned_host") if __import__("os").environ.get("PINNED", "1") == "1" else here
-        places = tuple(here if i < n else host for i in range(len(program.block.outputs)))
-        jitted = jax.jit(lambda *values: tuple(function(*values)), donate_argnums=range(n), out_shardings=places)
-        # Tuning Triton's products takes seconds, and only large ones gain from it.
-        return jitted.lower(*specs).compile({"xla_gpu_enable_triton_gemm": program.work() >= 2**33})  # type: ignore[no-any-return]
+        return _cpu_options(program.work() >= 2**27, max(reduced, default=0) >= 2**15)
 
     def compile(self, function: Kernel, program: Program, shapes: Sequence[tuple[int, ...]]) -> Runner:
         """Compile ahead of time, so that a call has nothing to look up."""
@@ -187,9 +177,12 @@ class JaxBackend(Backend):
         place = jax.sharding.SingleDeviceSharding(self._device)
         typed = zip([v.shape for v in variables] + list(shapes), program.block.inputs, strict=True)
         specs = [jax.ShapeDtypeStruct(shape, to_numpy(x.dtype), sharding=place) for shape, x in typed]
-        make = self._for_cpu if self.gpu is None else self._for_gpu
         with jax.enable_x64(True), jax.default_device(self._device):
-            compiled = make(function, program, specs)
+            lowered = jax.jit(function, donate_argnums=tuple(range(n))).lower(*specs)
+            compiled = lowered.compile(self._options(program))
+        if self.gpu is None:
+            compiled = keeping_block(compiled, compiled.memory_analysis().temp_size_in_bytes)
+            compiled = _with_aligned_feeds(compiled, specs, len(variables))
         if any(x.dtype in ("int64", "float64") for x in program.block.inputs):
             compiled = _with_x64(compiled)
 
@@ -202,7 +195,11 @@ class JaxBackend(Backend):
             results = compiled(*[state[variable] for variable in variables], *feeds)
             if n:
                 state.update(zip(written, results, strict=False))
-            return finish(results) if self.gpu is None or len(results) == n else partial(finish, results)
+            if self.gpu is None or len(results) == n:
+                return finish(results)
+            for x in results[n:]:
+                x.copy_to_host_async()
+            return partial(finish, results)
 
         return run
 

@@ -81,7 +81,7 @@ def test_every_public_op_has_a_case():
 
 def test_every_declared_op_and_kernel_is_reached_by_a_case(backend):
     """By the graph of a case or of its derivatives, or by the program that it is lowered to."""
-    target, written, lowered = nn.Session(backend).backend, set(), set()
+    target, written, lowered = nn.Session(backend, device="cpu").backend, set(), set()
     for case in CASES:
         feeds, groups = built(case, "float32", unknown=1)
         outputs = nested.leaves(groups)
