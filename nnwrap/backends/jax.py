@@ -181,8 +181,7 @@ class JaxBackend(Backend):
             lowered = jax.jit(function, donate_argnums=tuple(range(n))).lower(*specs)
             compiled = lowered.compile(self._options(program))
         if self.gpu is None:
-            compiled = keeping_block(compiled, compiled.memory_analysis().temp_size_in_bytes)
-            compiled = _with_aligned_feeds(compiled, specs, len(variables))
+            compiled = _on_this_thread(compiled, specs, len(variables))
         if any(x.dtype in ("int64", "float64") for x in program.block.inputs):
             compiled = _with_x64(compiled)
 
@@ -204,20 +203,28 @@ class JaxBackend(Backend):
         return run
 
 
-def _with_aligned_feeds(function: Kernel, specs: Sequence[Any], first: int) -> Kernel:
-    """JAX copies an array of over 100 kB on another thread unless it is aligned, which takes longer than this."""
-    buffers = {}
-    for i, spec in enumerate(specs[first:], first):
-        if 100_000 < (size := spec.size * spec.dtype.itemsize) <= 2**20:
-            raw = np.empty(size + 64, np.uint8)
-            buffers[i] = raw[-raw.ctypes.data % 64 :][:size].view(spec.dtype).reshape(spec.shape)
+def _aligned(array: Array) -> Array:
+    if array.flags.c_contiguous and not array.ctypes.data % 64:
+        return array
+    raw = np.empty(array.nbytes + 64, np.uint8)
+    copy = raw[-raw.ctypes.data % 64 :][: array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
+
+
+def _on_this_thread(compiled: Any, specs: Sequence[Any], first_feed: int) -> Kernel:
+    """Given over 100 kB that are not aligned, JAX hands the copy and then the whole run to another thread.
+
+    That costs more than copying up to 1 MB here, and on that thread a large block of temporaries is not kept.
+    """
+    function = keeping_block(compiled, compiled.memory_analysis().temp_size_in_bytes)
+    sizes = {i: x.size * x.dtype.itemsize for i, x in enumerate(specs) if i >= first_feed}
+    copied = {i for i, size in sizes.items() if size > 100_000 and (size <= 2**20 or function is not compiled)}
 
     def call(*values: Any) -> Any:
-        for i, buffer in buffers.items():
-            buffer[...] = values[i]
-        return function(*(buffers.get(i, x) for i, x in enumerate(values)))
+        return function(*[_aligned(x) if i in copied else x for i, x in enumerate(values)])
 
-    return call if buffers else function
+    return call if copied else function
 
 
 def _with_x64(function: Kernel) -> Kernel:
