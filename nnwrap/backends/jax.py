@@ -1,5 +1,6 @@
 """The JAX backend: each program is one XLA computation that is given its state to overwrite."""
 
+import math
 from collections.abc import Sequence
 from functools import cache, partial
 from operator import itemgetter
@@ -181,7 +182,7 @@ class JaxBackend(Backend):
             lowered = jax.jit(function, donate_argnums=tuple(range(n))).lower(*specs)
             compiled = lowered.compile(self._options(program))
         if self.gpu is None:
-            compiled = _on_this_thread(compiled, specs, len(variables))
+            compiled = _on_this_thread(compiled, specs, program)
         if any(x.dtype in ("int64", "float64") for x in program.block.inputs):
             compiled = _with_x64(compiled)
 
@@ -212,14 +213,15 @@ def _aligned(array: Array) -> Array:
     return copy
 
 
-def _on_this_thread(compiled: Any, specs: Sequence[Any], first_feed: int) -> Kernel:
+def _on_this_thread(compiled: Any, specs: Sequence[Any], program: Program) -> Kernel:
     """Given over 100 kB that are not aligned, JAX hands the copy and then the whole run to another thread.
 
-    That costs more than copying up to 1 MB here, and on that thread a large block of temporaries is not kept.
+    A small prediction is faster with a copy made here, and on that thread a large block of temporaries is not kept.
     """
     function = keeping_block(compiled, compiled.memory_analysis().temp_size_in_bytes)
-    sizes = {i: x.size * x.dtype.itemsize for i, x in enumerate(specs) if i >= first_feed}
-    copied = {i for i, size in sizes.items() if size > 100_000 and (size <= 2**20 or function is not compiled)}
+    sizes = {i: x.size * x.dtype.itemsize for i, x in enumerate(specs) if i >= len(program.written + program.read)}
+    most = math.inf if function is not compiled else 0 if program.written else 2**20
+    copied = {i for i, size in sizes.items() if 100_000 < size <= most}
 
     def call(*values: Any) -> Any:
         return function(*[_aligned(x) if i in copied else x for i, x in enumerate(values)])
