@@ -80,7 +80,7 @@ def _sum(step: Step, axes: tuple[int, ...], keep: bool) -> Kernel:
     x, y = step.inputs[0], step.outputs[0]
     rows = math.prod(x.shape[: len(axes)])
     down_columns = axes == tuple(range(len(axes))) and rows >= 256 and (y.size or 0) >= 16
-    if down_columns and x.dtype == "float32" and step.backend.gpu is not None:  # cuBLAS is three times as fast
+    if down_columns and x.dtype == "float32" and step.backend.gpu is not None:  # cuBLAS is faster
         ones = torch.ones(rows, dtype=torch.float32, device=step.backend.native_device)
         return lambda x: torch.mv(x.reshape(rows, -1).t(), ones).view(y.shape)
     return lambda x: x.sum(axes, keep)
