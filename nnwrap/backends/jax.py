@@ -219,7 +219,8 @@ def _on_this_thread(compiled: Any, specs: Sequence[Any], program: Program) -> Ke
     A small prediction is faster with a copy made here, and on that thread a large block of temporaries is not kept.
     """
     function = keeping_block(compiled, compiled.memory_analysis().temp_size_in_bytes)
-    sizes = {i: x.size * x.dtype.itemsize for i, x in enumerate(specs) if i >= len(program.written + program.read)}
+    first_feed = len(program.written) + len(program.read)
+    sizes = {i: x.size * x.dtype.itemsize for i, x in enumerate(specs[first_feed:], first_feed)}
     most = math.inf if function is not compiled else 0 if program.written else 2**20
     copied = {i for i, size in sizes.items() if 100_000 < size <= most}
 

@@ -32,7 +32,9 @@ def _enlarged(x: Tensor, factors: Pair) -> Tensor:
 
 
 def _gathered(g: Tensor, factors: Pair) -> Tensor:
-    for axis, factor in ((axis, factor) for axis, factor in enumerate(factors, 1) if factor > 1):
+    for axis, factor in enumerate(factors, 1):
+        if factor == 1:
+            continue
         size, steps = g.dims[axis] // factor, tuple(factor if i == axis else 1 for i in range(4))
         shape = with_size(g.dims, axis, size)
         parts = [sliced(g, with_size((0,) * 4, axis, k), shape, steps) for k in range(factor)]
