@@ -1,7 +1,7 @@
 """Costs, called as `cost(target, prediction)`. The target gets no gradient."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY
 from typing import Any, ClassVar
 
@@ -10,10 +10,11 @@ from nnwrap.errors import ConfigError, ShapeError
 from nnwrap.fields import Fraction, NonNegative
 from nnwrap.graph import Tensor
 from nnwrap.graph.dims import product, unify
-from nnwrap.node import Call, ModelNode
+from nnwrap.node import ModelNode
 from nnwrap.ops import base
 from nnwrap.ops.activations import CROSS_ENTROPY
 from nnwrap.ops.checks import checked_fraction, checked_index
+from nnwrap.ops.indexing import TAKE
 from nnwrap.ops.mode import WITH_UPDATE
 from nnwrap.ops.shapes import SLICE, TRANSPOSE
 
@@ -28,9 +29,12 @@ class Cost(ModelNode, abstract=True):
 
     kind = "cost"
     averages_all: ClassVar[bool] = False
+    classifies: ClassVar[bool] = True  # its targets may be classes, which `class_weight` can weigh
+    weighs_samples: ClassVar[bool] = True  # false if `sample_weight` means something else, and may be negative
     elementwise: bool = False
     _: KW_ONLY
     weight: float = 1.0
+    _class_weights: Sequence[float] | None = None
 
     @classmethod
     def signature(cls) -> inspect.Signature:
@@ -49,11 +53,49 @@ class Cost(ModelNode, abstract=True):
         """How many rows or positions one of its outputs is the mean of."""
         if self.elementwise:
             raise ConfigError("a Network needs a scalar from its cost, so `elementwise` must be false")
-        return next(self._counts[call] for call in reversed(self._record.calls) if call.output is output)
+        count = count_of(output)
+        assert count is not None
+        return count
 
-    def _assign(self, args: Mapping[str, Any]) -> None:
-        self._counts: dict[Call, Tensor] = {}
-        super()._assign(args)
+    def weigh_classes(self, weights: Sequence[float] | None) -> None:
+        """Weigh the classes in later calls. Those past the end of the list weigh 1."""
+        self._class_weights = weights
+
+    def _class_weighted(self, target: Tensor, prediction: Tensor, **others: Tensor) -> Any:
+        """`build`, weighted. A soft target's loss is the mixture of its classes' losses, each times its weight."""
+        weights, width = list(self._class_weights or ()), prediction.shape[-1] if prediction.n_dim > 1 else 1
+        if not self.classifies:
+            raise ConfigError(
+                f"class_weight needs classes, but {type(self).__name__} is a regression cost. Remove it, or give "
+                "each row a sample_weight."
+            )
+        if width is None or len(weights) > max(width, 2):
+            raise ConfigError(f"class_weight has {len(weights)} classes, but the output's shape is {prediction.shape}")
+        table = ops.constant(weights + [1.0] * (max(width, 2) - len(weights)), prediction.dtype)
+
+        def losses(target: Tensor) -> Any:
+            return self.build(target=target, prediction=prediction, **others)
+
+        if isinstance(self, SigmoidCrossEntropy):  # each output is a yes or no
+            yes = checked_fraction(matching(target, prediction), "the target")
+            on_no, on_yes = (1 - yes) * (table[0] if width == 1 else 1), yes * (table[1] if width == 1 else table)
+            return losses(ops.divide_no_nan(on_yes, on_no + on_yes)) * (on_no + on_yes)
+        if width > 1 and is_labels(target, prediction):
+            labels = ops.clip_by_value(ops.cast(target, "int64"), min_value=0, max_value=width - 1)
+            return _weighted(losses(target), TAKE(table, labels, axis=0))
+        shares = matching(target, prediction)
+        if isinstance(self, SoftmaxCrossEntropy) and width > 1:
+            total = ops.reduce_sum(shares * table, -1)
+            return _weighted(losses(ops.divide_no_nan(shares * table, total[..., None])), total)
+        # Of any other cost it is not known how it reads a target, so each row weighs as its classes do on average.
+        ok = abs(shares) <= 1 if width == 1 else abs(ops.reduce_sum(shares, -1) - 1) < 0.01
+        shares = ops.check(
+            shares, ok, "class_weight needs classes, or rows of their probabilities, as this cost's targets"
+        )
+        if width == 1:  # -1 is the usual "no" of a margin loss
+            yes = ops.maximum(shares[..., 0] if shares.n_dim > 1 else shares, 0)
+            return _weighted(losses(target), table[0] + (table[1] - table[0]) * yes)
+        return _weighted(losses(target), ops.reduce_sum(shares * table, -1))
 
     def _run(self, *args: Any, **kwargs: Any) -> Any:
         inputs = dict(self.signature().bind(*self._bound(args, kwargs), **kwargs).arguments)
@@ -61,7 +103,7 @@ class Cost(ModelNode, abstract=True):
         inputs = _prepared(inputs)
         paired = "target" in inputs and "prediction" in inputs
         counted = self.counted(inputs["target"], inputs["prediction"]) if paired else None
-        losses = self.build(**inputs)
+        losses = self._class_weighted(**inputs) if self._class_weights else self.build(**inputs)
         if not isinstance(losses, Tensor):
             raise ConfigError(f"a cost's build must return one tensor, got {losses!r}")
         if paired:
@@ -75,9 +117,16 @@ class Cost(ModelNode, abstract=True):
         loss = ops.reduce_sum(losses) * (self.weight / ops.cast(ops.maximum(count, 1), losses.dtype))
         if not losses.dims:  # taken to be a mean over the batch, so that a short batch weighs less in `evaluate`
             count = base.as_tensor(next((x.dims[0] for x in inputs.values() if x is not None and x.dims), 1))
-        self._counts[self._current()] = count
+        loss.mean_of = count
         self.add_loss(loss)
         return loss
+
+
+def count_of(loss: Tensor) -> Tensor | None:
+    """How many rows or positions a loss is the mean of, if it is the output of a cost."""
+    while loss.mean_of is None and loss.node and loss.op in (base.IDENTITY, WITH_UPDATE):
+        loss = loss.node.inputs[0]
+    return loss.mean_of
 
 
 def _prepared(inputs: Mapping[str, Any]) -> dict[str, Any]:
@@ -119,8 +168,7 @@ def matching(target: Tensor, prediction: Tensor) -> Tensor:
         unify(prediction.dims, target.dims or prediction.dims)
     except ShapeError:
         raise ShapeError(
-            f"the target has shape {target.shape}, but the prediction has {prediction.shape}. Reshape one of "
-            "them (y[:, None] adds an axis)."
+            f"the target has shape {target.shape}, but the prediction has {prediction.shape}. Reshape one of them."
         ) from None
     return ops.cast(target, prediction.dtype)
 
@@ -156,6 +204,8 @@ def _class_logits(prediction: Tensor) -> Tensor:
 class SSE(Cost):
     """Squared error, summed over all but the batch axis."""
 
+    classifies = False
+
     def build(self, target: Tensor, prediction: Tensor) -> Tensor:
         """(target - prediction) ** 2."""
         return ops.square(prediction - matching(target, prediction))
@@ -170,7 +220,7 @@ class MSE(SSE, aliases=("MeanSquaredError",)):
 class MAE(Cost, aliases=("MeanAbsoluteError",)):
     """Absolute error, averaged over all elements."""
 
-    averages_all = True
+    averages_all, classifies = True, False
 
     def build(self, target: Tensor, prediction: Tensor) -> Tensor:
         """abs(target - prediction)."""
@@ -180,7 +230,7 @@ class MAE(Cost, aliases=("MeanAbsoluteError",)):
 class Huber(Cost):
     """Half the squared error up to `delta`, and linear beyond; averaged over all elements."""
 
-    averages_all = True
+    averages_all, classifies = True, False
     _: KW_ONLY
     delta: NonNegative = 1.0
 
@@ -258,7 +308,7 @@ class NormalKLDivergence(Cost):
 class PolicyGradient(Cost):
     """-log p(action) * advantage, called as (actions, logits, sample_weight=advantages); the mean of all."""
 
-    averages_all = True
+    averages_all, weighs_samples = True, False
 
     def _run(self, *args: Any, **kwargs: Any) -> Any:
         inputs = self.signature().bind(*self._bound(args, kwargs), **kwargs).arguments

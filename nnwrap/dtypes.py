@@ -1,6 +1,8 @@
 """The dtypes that every backend supports, how they combine, and casts that lose nothing."""
 
+from decimal import Decimal
 from functools import cache
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -49,25 +51,58 @@ def accumulator(name: str) -> str:
     return promote(name, "float32") if name in FLOATS else "int64"
 
 
+def largest(name: str) -> float:
+    """The largest finite value of a float dtype."""
+    return (2 - 2**-7) * 2.0**127 if name == "bfloat16" else float(np.finfo(name).max)
+
+
+def is_sparse(value: Any) -> bool:
+    """Whether this is one of SciPy's sparse matrices or arrays."""
+    return hasattr(value, "tocsr")
+
+
+def _unboxed(objects: Array) -> Array:
+    """An array of Python objects, such as a frame with columns of several types gives, as one of numbers."""
+    values = objects.ravel().tolist()
+    if not all(issubclass(kind, Real | Decimal | np.bool_) for kind in set(map(type, values))):
+        number = next(i for i, value in enumerate(values) if not isinstance(value, Real | Decimal | np.bool_))
+        if hasattr(values[number], "__len__") and not isinstance(values[number], str | bytes):
+            return as_numbers(objects.tolist())
+        place = tuple(map(int, np.unravel_index(number, objects.shape)))
+        words = [f"{axis} {i}" for axis, i in zip(("row", "column"), place, strict=False)]
+        raise Error(f"expected numbers, got {values[number]!r:.40}" + (f" in {', '.join(words)}" if words else ""))
+    array = np.array(values)
+    return (array.astype(np.float64) if array.dtype == object else array).reshape(objects.shape)
+
+
+def as_numbers(value: Any) -> Array:
+    """`value` as an array of bools, integers or floats."""
+    if type(value) is not np.ndarray:
+        if isinstance(value, np.ndarray) and np.ma.is_masked(value):
+            raise Error("this is a masked array, whose mask would be lost. Pass its .filled(...), or drop those rows.")
+        try:
+            value = value.toarray() if is_sparse(value) else np.asarray(value)
+        except (ValueError, TypeError, RuntimeError) as error:
+            reason = "its rows differ in length. Pad them to one length." if "inhomogeneous" in str(error) else error
+            raise Error(f"expected an array of numbers: {reason}") from None
+    array: Array = _unboxed(value) if value.dtype == object else value
+    if array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
+        example = f", such as {str(array.flat[0])!r:.40}" if array.size else ""
+        raise Error(f"expected numbers, got {'text' if array.dtype.kind in 'US' else array.dtype}{example}")
+    return array
+
+
 def convert(value: Any, name: str) -> Array:
-    """`value` as an array of that dtype. Floats may round; any other change of value is an error."""
-    try:
-        source = np.asarray(value)
-    except (ValueError, TypeError, RuntimeError) as error:
-        raise Error(f"expected an array of numbers: {error}") from None
-    target = to_numpy(name)
+    """`value` as an array of that dtype. Rounding to a float is allowed; any other change of value is an error."""
+    source, target = as_numbers(value), to_numpy(name)
     if source.dtype == target:
         return source
-    if source.dtype.kind not in "biuf" and source.dtype.name != "bfloat16":
-        raise Error(f"expected numbers, got {type(value).__name__} of dtype {source.dtype}")
-    if np.can_cast(source.dtype, target) and (source.dtype.kind in "bf" or source.itemsize < 8):
+    if np.can_cast(source.dtype, target):
         return source.astype(target)
     with np.errstate(all="ignore"):
         result = source.astype(target)
         if name not in FLOATS:
             changed = result != source
-        elif source.dtype.kind in "iu":
-            changed = result.astype(source.dtype) != source
         else:
             changed = np.isinf(result)
             if changed.any():

@@ -1,8 +1,9 @@
 """The errors that nnwrap raises, and the helpers that word them."""
 
 import difflib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 
 class Error(ValueError):
@@ -31,6 +32,12 @@ class FeedError(Error):
 class CheckError(Error):
     """An index, a label or an assertion failed in a run. No variable has changed."""
 
+    completed: Sequence[Any] = ()  # the stacked results of any runs that came before it in the same call
+
+
+class NotFiniteError(CheckError):
+    """A training step was refused, since its loss, a gradient or a new value was NaN or infinite."""
+
 
 class FileError(Error):
     """A parameter file is damaged, unsafe or does not match the model."""
@@ -57,6 +64,12 @@ def suggest(name: object, known: Iterable[str]) -> str:
     if nearest := difflib.get_close_matches(str(name), known):
         return f"Did you mean {' or '.join(map(repr, nearest))}?"
     return f"Known: {listed(known)}." if known else "There are none."
+
+
+def type_name(value: object) -> str:
+    """A value's type, with the package that it comes from, as in torch.Tensor."""
+    package = type(value).__module__.partition(".")[0]
+    return type(value).__name__ if package in ("builtins", "nnwrap") else f"{package}.{type(value).__name__}"
 
 
 def listed(names: Iterable[object], most: int = 12) -> str:

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Callable
 from dataclasses import KW_ONLY
 from typing import ClassVar, Literal
 
@@ -12,7 +13,7 @@ from nnwrap.costs import is_labels, matching
 from nnwrap.dtypes import Array
 from nnwrap.errors import FeedError, ShapeError
 from nnwrap.fields import Count
-from nnwrap.graph import Tensor
+from nnwrap.graph import Dims, Tensor
 from nnwrap.ops.checks import checked_index
 from nnwrap.ops.indexing import PICK, hot
 from nnwrap.registry import Component
@@ -39,23 +40,45 @@ class Metric(Component, abstract=True):
         """A value for each row, position or element."""
         raise NotImplementedError(f"{type(self).__name__} must define build(target, prediction)")
 
-    def statistics(self, target: Tensor, prediction: Tensor, counted: Tensor | None) -> list[Tensor]:
-        """What one batch adds. `counted` marks the positions that the cost does not ignore."""
+    def statistics(
+        self, target: Tensor, prediction: Tensor, counted: Tensor | None, weights: Tensor | None = None
+    ) -> list[Tensor]:
+        """What one batch adds. `counted` marks the positions that the cost does not ignore.
+
+        `weights` is passed only with sample weights, and has one for each row or position.
+        """
         values = self.build(target, prediction)
         if not isinstance(values, Tensor):
             raise ShapeError(f"{type(self).__name__}.build must return a tensor, got {values!r:.60}")
         if not values.dims:  # a batch's own mean weighs as much as its rows, or its counted positions
+            if weights is not None:
+                raise ShapeError(f"to take sample weights, {type(self).__name__}.build must give a value for each row")
             values = ops.broadcast_to(values, prediction.dims[:1] if counted is None else counted.dims)
-        if counted is None:
+        shares = _shares(values.dims, counted, weights)
+        if shares is None:
             return [ops.reduce_sum(values), ops.size(values)]
-        if values.n_dim < counted.n_dim:
-            counted = ops.reduce_sum(counted, list(range(values.n_dim, counted.n_dim))) > 0
-        counted = ops.reshape(counted, counted.dims + (1,) * (values.n_dim - counted.n_dim))
-        return [ops.reduce_sum(ops.where(counted, values, 0)), ops.reduce_sum(ops.broadcast_to(counted, values.dims))]
+        return [
+            ops.reduce_sum(ops.where(shares > 0, values if weights is None else values * shares, 0)),
+            ops.reduce_sum(shares),
+        ]
 
     def result(self, *totals: Array) -> float:
         """The metric, from the statistics of all batches."""
         return float(totals[0] / totals[1]) if totals[1] else math.nan
+
+
+def _shares(shape: Dims, counted: Tensor | None, weights: Tensor | None) -> Tensor | None:
+    """How much each of the values in `shape` counts, or None if all count once."""
+
+    def spread(x: Tensor, merge: Callable[..., Tensor]) -> Tensor:
+        x = merge(x, list(range(len(shape), x.n_dim))) if x.n_dim > len(shape) else x
+        return ops.broadcast_to(ops.reshape(x, x.dims + (1,) * (len(shape) - x.n_dim)), shape)
+
+    kept = None if counted is None else spread(counted, ops.reduce_any)
+    if weights is None:
+        return kept
+    weights = spread(ops.cast(weights, "float64"), ops.reduce_mean)
+    return weights if kept is None else ops.where(kept, weights, 0)
 
 
 def _is_binary(prediction: Tensor) -> bool:
@@ -103,26 +126,32 @@ class _OfClasses(Metric, abstract=True):
     higher_is_better = True
     _repair: ClassVar[str] = ""
 
-    def _statistics(self, target: Tensor, prediction: Tensor, counted: Tensor | None) -> list[Tensor]:
-        return super().statistics(target, prediction, counted)
+    def _statistics(
+        self, target: Tensor, prediction: Tensor, counted: Tensor | None, weights: Tensor | None
+    ) -> list[Tensor]:
+        return super().statistics(target, prediction, counted, weights)
 
     def _score(self, *totals: Array) -> float:
         return super().result(*totals)
 
-    def statistics(self, target: Tensor, prediction: Tensor, counted: Tensor | None) -> list[Tensor]:
+    def statistics(
+        self, target: Tensor, prediction: Tensor, counted: Tensor | None, weights: Tensor | None = None
+    ) -> list[Tensor]:
         """What one batch adds."""
         if not prediction.dims:
             raise ShapeError(f"{self.label} needs an output for each row, but this one is a scalar")
         if getattr(self, "multilabel", False) or _is_binary(prediction):
-            unfit = ops.reduce_sum(target > 1)  # -1 is let through, as the usual "no" of a margin loss
+            unfit = target > 1  # -1 is let through, as the usual "no" of a margin loss
         elif not is_labels(target, prediction):
             # Counted and not checked: a check in the graph would slow every write of a training step.
-            unfit = ops.reduce_sum(abs(ops.reduce_sum(matching(target, prediction), -1) - 1) > 0.25)
+            unfit = abs(ops.reduce_sum(matching(target, prediction), -1) - 1) > 0.25
         else:
-            unfit = ops.constant(0)
+            unfit = ops.constant(False)
             if counted is None:  # else the cost, which knows the label to ignore, checks them
                 target = checked_index(ops.cast(target, "int64"), prediction.dims[-1], "the label")
-        return [*self._statistics(target, prediction, counted), ops.reshape(unfit, [1])]
+        if unfit.dims and (shares := _shares(unfit.dims, None, weights)) is not None:
+            unfit = unfit & (shares > 0)
+        return [*self._statistics(target, prediction, counted, weights), ops.reshape(ops.reduce_sum(unfit), [1])]
 
     def result(self, *totals: Array) -> float:
         """The metric, from the statistics of all batches."""
@@ -186,25 +215,28 @@ class TopKAccuracy(_OfClasses):
 class _Confusion(_OfLabels, abstract=True):
     average: Literal["auto", "macro", "micro", "weighted"] = "auto"
 
-    def _statistics(self, target: Tensor, prediction: Tensor, counted: Tensor | None) -> list[Tensor]:
+    def _statistics(
+        self, target: Tensor, prediction: Tensor, counted: Tensor | None, weights: Tensor | None
+    ) -> list[Tensor]:
         """For each class, how often it was right, predicted and true."""
         true, logits = self._members(target, prediction)
         said = logits > 0 if self.multilabel else hot(ops.argmax(logits), logits.dims[-1])
-        if counted is not None:
-            true, said = true & counted[..., None], said & counted[..., None]
-        return [ops.reduce_sum(each, list(range(true.n_dim - 1))) for each in (true & said, said, true)]
+        marks = [true & said, said, true]
+        if (shares := _shares(true.dims, counted, weights)) is not None:
+            marks = [ops.where(each, shares, False) for each in marks]
+        return [ops.reduce_sum(each, list(range(true.n_dim - 1))) for each in marks]
 
     def _averaged(self, above: Array, below: Array, totals: tuple[Array, ...]) -> float:
         met = totals[1] + totals[2] > 0  # like scikit-learn, leave out a class that is neither true nor predicted
         if not self.multilabel and not met.any():
             return math.nan
         if self.average == "micro":
-            return float(above.sum() / max(below.sum(), 1))
-        scores = above / np.maximum(below, 1)
+            return float(above.sum() / (below.sum() or 1))
+        scores = above / np.where(below, below, 1)
         if self.average == "auto" and len(scores) == 2 and not self.multilabel:
             return float(scores[1])
         weights = totals[2] if self.average == "weighted" else met | self.multilabel
-        return float(scores @ weights / max(weights.sum(), 1))
+        return float(scores @ weights / (weights.sum() or 1))
 
 
 class Precision(_Confusion):
@@ -236,28 +268,35 @@ class AUC(_OfLabels):
 
     collects = True
 
-    def _statistics(self, target: Tensor, prediction: Tensor, counted: Tensor | None) -> list[Tensor]:
-        """For each position and class: 1 for a member, 0 for another and -1 if it is ignored; and the score."""
+    def _statistics(
+        self, target: Tensor, prediction: Tensor, counted: Tensor | None, weights: Tensor | None
+    ) -> list[Tensor]:
+        """For each position and class: its weight, which is negative unless it is a member; and the score."""
         true, scores = self._members(target, prediction)
         if not self.multilabel:
             # Scores are ranked as logits or in float64, where confident ones do not all round to the same value.
             wide = ops.cast(scores, "float64")
             two = scores.dims[-1] == 2
             true, scores = (true[..., 1:], wide[..., 1:] - wide[..., :1]) if two else (true, ops.log_softmax(wide))
-        marks = ops.cast(true, "int8")
-        marks = marks if counted is None else ops.where(counted[..., None], marks, -1)
+        shares = _shares(true.dims, counted, weights)
+        size = ops.cast(1 if shares is None else shares, "float64" if weights is not None else "int8")
+        marks = ops.where(true, size, -size)
         return [ops.reshape(each, (-1, scores.dims[-1])) for each in (marks, scores)]
 
     def _score(self, *totals: Array) -> float:
         """The chance that a member outranks a non-member, with ties as halves."""
         areas = []
         for marks, scores in zip(totals[0].T, totals[1].T, strict=True):
-            members, others = scores[marks == 1], np.sort(scores[marks == 0])
-            if np.isnan(members).any() or np.isnan(others).any():
+            if np.isnan(scores[marks != 0]).any():
                 return math.nan
-            if members.size and others.size:
-                beaten = np.searchsorted(others, members, "left") + np.searchsorted(others, members, "right")
-                areas.append(beaten.mean() / 2 / others.size)
+            members, others = marks > 0, np.flatnonzero(marks < 0)
+            if members.any() and others.size:
+                others = others[np.argsort(scores[others])]
+                below = np.concatenate([[0], np.cumsum(-marks[others], dtype=np.float64)])
+                beaten = sum(
+                    below[np.searchsorted(scores[others], scores[members], side)] for side in ("left", "right")
+                )
+                areas.append(np.average(beaten, weights=marks[members]) / 2 / below[-1])
         return float(np.mean(areas)) if areas else math.nan
 
 

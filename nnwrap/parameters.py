@@ -1,5 +1,6 @@
 """Sets of parameters: listing and counting variables, and arithmetic on `{name: array}` dicts."""
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from nnwrap import dtypes, storage
 from nnwrap.dtypes import Array
 from nnwrap.errors import ConfigError, ShapeError, listed
 from nnwrap.graph import Variable, names, nested
+from nnwrap.graph.state import freezing
 from nnwrap.ops.updates import model_variables
 from nnwrap.storage import select_names
 from nnwrap.storage.contents import FilePath
@@ -32,15 +34,18 @@ def list_variables(
     """The variables that match scopes or glob patterns, of networks, models or layers, or else of the namespace."""
     owners = nested.leaves(names.get_namespace().stores["variable"] if within is None else within)
     found = {v.name: v for owner in owners for v in _variables_of(owner)}
+    found = dict(names.get_namespace().stores["variable"]) if within is None else found
     left_out = set(select_names(found, exclude or []))
-    chosen = (found[name] for name in (found if patterns is None else select_names(found, patterns)))
-    return [v for v in chosen if v.name not in left_out and trainable in (None, v.trainable)]
+    chosen = [name for name in (found if patterns is None else select_names(found, patterns)) if name not in left_out]
+    with freezing(next((owner.session.frozen for owner in owners if hasattr(owner, "session")), None)):
+        return [found[name] for name in chosen if trainable in (None, found[name].trainable)]
 
 
 def count_parameters(within: Any = None, exclude: Patterns = None, trainable: bool | None = None) -> int:
     """How many numbers those variables hold. A shared one counts once; optimizers' state and masks do not."""
-    within = model_variables() if within is None else within
-    return sum(variable.size or 0 for variable in list_variables(None, exclude, trainable, within))
+    counted = set(model_variables()) if within is None else None
+    variables = list_variables(None, exclude, trainable, within)
+    return sum(variable.size or 0 for variable in variables if counted is None or variable in counted)
 
 
 def combine(sets: Sequence[Parameters], weights: Sequence[float]) -> dict[str, Array]:
@@ -98,5 +103,7 @@ def average_files(paths: Sequence[FilePath], weights: Sequence[float] | None = N
     files = [storage.read_file(path, optimizer=False) for path in paths]
     if len(formats := {file.tags.get("conv_format") for file in files} - {None}) > 1:
         raise ConfigError(f"the files are for different conv formats ({listed(sorted(map(str, formats)))})")
+    if len({json.dumps(file.state["columns"]) for file in files if file.state.get("columns")}) > 1:
+        raise ConfigError("the files were trained on frames with other columns, or with them in another order")
     mean = average([file.parameters for file in files], weights)
     return storage.Contents(mean, {}, files[0].definition, files[0].state, files[0].tags)

@@ -1,7 +1,8 @@
 """Components: classes with typed fields that register themselves, and are made from and written as data."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from dataclasses import KW_ONLY
 from functools import cache
 from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform, get_origin, get_type_hints
@@ -19,6 +20,8 @@ NODES = ("layer", "cost", "optimizer")  # the kinds that can stand among a model
 _built_in: dict[tuple[str, str], type["Component"]] = {}
 _custom: dict[tuple[str, str], type["Component"]] = {}
 BASES: dict[str, type["Component"]] = {}  # the class that introduces each kind
+# If set, it is asked for a class in place of one that is not known: (its kind's base, its config, the error).
+on_missing: ContextVar[Callable[..., type[Any]] | None] = ContextVar("on_missing", default=None)
 
 
 class Field(NamedTuple):
@@ -77,6 +80,10 @@ class Component:
         """The module that must be imported for this class to be known."""
         return BUILT_IN if cls.__module__.partition(".")[0] == BUILT_IN else cls.__module__
 
+    def overrides(self, method: str) -> bool:
+        """Whether that method is a user's own, which no shortcut may pass over."""
+        return str(getattr(getattr(self, method), "__module__", "")).partition(".")[0] != BUILT_IN
+
     @classmethod
     @cache
     def fields(cls) -> dict[str, Field]:
@@ -123,13 +130,22 @@ class Component:
             config = cls.expand(config)
             check_keys(config, f"this {cls.kind}", cls.config_keys)
             with located(where(config, "typename")):
-                made: Self = object.__new__(fetch(cls.kind, config["typename"], config.get("module")))
+                made: Self = object.__new__(cls._class_of(config))
             args = config.get("args")
             scope = args.get("scope") if isinstance(args, Mapping) else None
             label = scope if scope and isinstance(scope, str) else type(made).__name__
             with located(None, label if cls.kind in ("node", "layer") else None):
                 made._configure(config)
             return made
+
+    @classmethod
+    def _class_of(cls, config: Mapping[str, Any]) -> type[Any]:
+        try:
+            return fetch(cls.kind, config["typename"], config.get("module"))
+        except ConfigError as error:
+            if substitute := on_missing.get():
+                return substitute(BASES[cls.kind], config, error)
+            raise
 
     def _configure(self, config: dict[str, Any]) -> None:
         self._assign({} if config.get("args") is None else config["args"])

@@ -7,16 +7,17 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
+from nnwrap import dtypes
 from nnwrap.backends.heap import keep_small_blocks
 from nnwrap.dtypes import Array
-from nnwrap.errors import BackendError, ShapeError
+from nnwrap.errors import BackendError, ShapeError, located
 from nnwrap.fields import read
 from nnwrap.graph import Node, Tensor, Variable
 from nnwrap.ops.base import CONSTANT
 from nnwrap.ops.convolution import CONV_INPUT, is_depthwise, without_strides
 from nnwrap.ops.loops import SCAN
 from nnwrap.ops.shapes import TRANSPOSE
-from nnwrap.program import Block, Program, Step
+from nnwrap.program import Block, Program, Step, long_sums
 from nnwrap.program.commit import GUARD
 from nnwrap.program.schedule import schedule
 from nnwrap.program.simplify import is_zero
@@ -34,6 +35,10 @@ Precision = Literal["float32", "tf32", "bfloat16"]
 
 class FailedCheckError(Exception):
     """Carries the verdict out of an eager run."""
+
+
+class InterruptedWriteError(Exception):
+    """Stands for a failure, its cause, that came after a run had begun to change variables."""
 
 
 def direct(function: Kernel) -> Factory:
@@ -56,6 +61,25 @@ def branchless_where(step: Step, as_bits: Kernel, as_numbers: Kernel, from_bits:
     if is_zero(step.inputs[2]) and step.outputs[0].shape in (step.inputs[0].shape, step.inputs[1].shape):
         return lambda mask, a, b: from_bits(as_bits(a) * as_numbers(mask))
     return lambda mask, a, b: from_bits(((as_bits(a) ^ as_bits(b)) * as_numbers(mask)) ^ as_bits(b))
+
+
+def range_kernel(step: Step, limit: float, norm: Callable[..., float]) -> Kernel:
+    """`in_range` for an eager backend, given a quick joint `norm` of tensors. Only a huge one needs a closer look."""
+    largest = [dtypes.largest(x.dtype) for x in step.inputs[1:]]
+    if len(largest) == 1 and not step.inputs[1].dims:
+        norm = lambda x: abs(x.item())  # noqa: E731
+    safe = min(limit, min(largest) / 2**32) / 2
+
+    no, yes = (step.backend.constant(np.array(answer)) for answer in (False, True))
+
+    def in_range(factor: Any, *tensors: Any) -> Any:
+        factor = max(factor.item(), 1)
+        if norm(*tensors) < safe and factor < 2**32:
+            return yes
+        bounds = (min(limit, most / factor) for most in largest)
+        return yes if all((abs(x) < bound).all() for x, bound in zip(tensors, bounds, strict=True)) else no
+
+    return in_range
 
 
 def xla_product(step: Step, product: Kernel, swapped: Kernel, barrier: Kernel) -> Kernel:
@@ -84,6 +108,8 @@ class Backend:
     name: str
     eager: bool  # it runs kernel by kernel, and so can stop between two of them
     kernels: ClassVar[dict[str, Factory]]
+    writes_in_place = False  # its kernels themselves overwrite variables, rather than being traced
+    longest_sum = long_sums.BLOCK  # terms that its `reduce_sum` and `cumsum` add accurately, whatever the layout
 
     def __init__(self, device: str | None, precision: str) -> None:
         self.precision: str = read(precision, Precision, "precision")
@@ -185,24 +211,30 @@ class Backend:
         def listed(tensors: Sequence[Any]) -> str:
             return "".join(f"{names[x]}, " for x in tensors)
 
-        scope: dict[str, Any] = {}
-        lines = [f"def run({listed(block.inputs)}):"]
+        scope: dict[str, Any] = {"InterruptedWriteError": InterruptedWriteError}
+        lines, indent = [f"def run({listed(block.inputs)}):"], " "
         for i, step in enumerate(block.steps):
             first = names[step.outputs[0]]
+            if step is block.first_write and self.writes_in_place:
+                lines.append(" try:")
+                indent = "  "
             if step.op is CONSTANT:
                 scope[first] = self.constant(step.attrs["value"])
                 continue
             step.backend = self
             scope[f"k{i}"] = self._kernel(step)
             several = step.outputs[0].node and step.outputs[0].node.several
-            lines.append(f" {listed(step.outputs) if several else first} = k{i}({listed(step.inputs)})")
-            lines += [f" del {names[x]}" for x in step.frees if x.op is not CONSTANT]
-        exec("\n".join([*lines, f" return ({listed(block.outputs)})"]), scope)
+            lines.append(f"{indent}{listed(step.outputs) if several else first} = k{i}({listed(step.inputs)})")
+            lines += [f"{indent}del {names[x]}" for x in step.frees if x.op is not CONSTANT]
+        lines.append(f"{indent}return ({listed(block.outputs)})")
+        if indent != " ":
+            lines.append(" except Exception as error: raise InterruptedWriteError from error")
+        exec("\n".join(lines), scope)
         return scope.pop("run")  # type: ignore[no-any-return]
 
     def _kernel(self, step: Step) -> Kernel | None:
         if step.op is GUARD:
-            return _guard
+            return _guard_all if step.inputs[0].dims else _guard
         if step.op.kernels is not None:
             return partial(_custom, step, partial(step.op.kernels[self.name], **step.attrs))
         if step.op is not SCAN:
@@ -217,17 +249,39 @@ class Backend:
         return scan
 
 
-def _guard(verdict: Any) -> None:
-    if verdict[0]:
-        raise FailedCheckError(verdict.tolist())
+def _guard(ok: Any, number: Any, shown: Any) -> None:
+    if not ok:
+        raise FailedCheckError([int(number), float(shown)])
+
+
+def _guard_all(ok: Any, number: Any, shown: Any) -> None:
+    if not ok.all():
+        _guard(False, number, shown[~ok][0])
 
 
 def _custom(step: Step, kernel: Kernel, *values: Any) -> Any:
-    result, promised = kernel(*values), step.outputs[0]
+    promised = step.outputs[0]
+    assert promised.node
+    with located(*promised.node.origin):
+        try:
+            result = kernel(*values)
+        except MemoryError:
+            raise
+        except Exception as error:
+            raise BackendError(
+                f"the {step.backend.name} kernel of {step.op.name!r} failed: {type(error).__name__}: {error}"
+            ) from error
+        _check_result(step, result)
+    return result
+
+
+def _check_result(step: Step, result: Any) -> None:
+    promised = step.outputs[0]
+    if not hasattr(result, "dtype"):
+        raise ShapeError(f"the kernel of {step.op.name!r} must return one tensor, got {type(result).__name__}")
     dtype = str(getattr(result.dtype, "name", result.dtype)).removeprefix("torch.")
     if (tuple(result.shape), dtype) != promised.spec:
         raise ShapeError(
             f"the kernel of {step.op.name!r} gave shape {tuple(result.shape)} and dtype {dtype}, but its shape "
             f"rule promised {promised.shape} and {promised.dtype}"
         )
-    return result

@@ -1,20 +1,22 @@
 """The JAX backend: each program is one XLA computation that is given its state to overwrite."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache, partial
 from operator import itemgetter
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import jaxlib
 import numpy as np
 from jax import lax
-from jaxlib import xla_client
 
 from nnwrap.backends.base import (
     Backend,
     Factory,
+    InterruptedWriteError,
     Kernel,
     Runner,
     Started,
@@ -25,6 +27,7 @@ from nnwrap.backends.base import (
     xla_product,
 )
 from nnwrap.backends.heap import keeping_block
+from nnwrap.backends.private import entry_point
 from nnwrap.dtypes import Array, to_numpy
 from nnwrap.program import Program, Step
 
@@ -111,7 +114,26 @@ def _own_cpu() -> Any:
     Every run waits for its result, so JAX's hand-off to another thread only adds 30 us, and the switch for that
     is global.
     """
-    return xla_client.make_cpu_client(asynchronous=False).local_devices()[0]
+    make_client = entry_point(jaxlib, "xla_client.make_cpu_client")
+    try:
+        return make_client(asynchronous=False).local_devices()[0]
+    except TypeError:  # it is gone, or takes other arguments
+        return jax.local_devices(backend="cpu")[0]
+
+
+@contextmanager
+def _own_settings() -> Iterator[None]:
+    """JAX's settings for this thread as the kernels expect them, whatever the user's are."""
+    with (
+        jax.enable_x64(True),
+        jax.disable_jit(False),
+        jax.numpy_rank_promotion("allow"),
+        jax.numpy_dtype_promotion("standard"),
+        jax.transfer_guard("allow"),
+        jax.debug_nans(False),
+        jax.debug_infs(False),
+    ):
+        yield
 
 
 @cache
@@ -120,7 +142,8 @@ def _cpu_options(products: bool, reductions: bool) -> dict[str, str]:
     kinds = ",".join(["LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"] * products + ["LIBRARY_FUSION_TYPE_REDUCE"] * reductions)
     options = {"xla_cpu_experimental_ynn_fusion_type": kinds}
     try:
-        jax.jit(lambda: 0).lower().compile(options)
+        with _own_settings():
+            jax.jit(lambda: 0).lower().compile(options)
     except jax.errors.JaxRuntimeError:  # the option is experimental, so another version may not know it
         return {}
     return options
@@ -130,6 +153,7 @@ class JaxBackend(Backend):
     """JAX. 64-bit types are switched on only around its own calls."""
 
     name, eager, kernels = "jax", False, KERNELS
+    longest_sum = 2**20  # XLA adds in a tree
 
     def __init__(self, device: str | None, precision: str) -> None:
         super().__init__(device, precision)
@@ -144,14 +168,14 @@ class JaxBackend(Backend):
 
     def store(self, array: Array, old: Any) -> Any:
         """A copy on the device, in memory that XLA owns and so can overwrite."""
-        with jax.enable_x64(True):
+        with _own_settings():
             # On the CPU the first transfer adopts an aligned array's own memory, whatever `may_alias` says.
             value = jax.device_put(array, self._device)
             return jax.device_put(value, self._device, may_alias=self.gpu is not None).block_until_ready()
 
     def unwrap(self, value: Any) -> Any:
         """A copy on the device that the user's own JAX code uses."""
-        with jax.enable_x64(True):
+        with _own_settings():
             return jax.device_put(np.array(value), self._usual_device)
 
     def loop(
@@ -175,10 +199,10 @@ class JaxBackend(Backend):
     def compile(self, function: Kernel, program: Program, shapes: Sequence[tuple[int, ...]]) -> Runner:
         """Compile ahead of time, so that a call has nothing to look up."""
         written, variables, n = program.written, program.written + program.read, len(program.written)
-        place = jax.sharding.SingleDeviceSharding(self._device)
+        place = self.store(np.zeros((), np.float32), None).sharding
         typed = zip([v.shape for v in variables] + list(shapes), program.block.inputs, strict=True)
         specs = [jax.ShapeDtypeStruct(shape, to_numpy(x.dtype), sharding=place) for shape, x in typed]
-        with jax.enable_x64(True), jax.default_device(self._device):
+        with _own_settings(), jax.default_device(self._device):
             lowered = jax.jit(function, donate_argnums=tuple(range(n))).lower(*specs)
             compiled = lowered.compile(self._options(program))
         if self.gpu is None:
@@ -187,12 +211,20 @@ class JaxBackend(Backend):
             compiled = _with_x64(compiled)
 
         def finish(results: Sequence[Any]) -> Sequence[Array]:
-            if len(results) == n > 0:  # the feeds are read in place, and the caller may change them next
-                results[0].block_until_ready()
-            return [np.array(x) for x in results[n:]]
+            try:
+                if len(results) == n > 0:  # the feeds are read in place, and the caller may change them next
+                    results[0].block_until_ready()
+                return [np.array(x) for x in results[n:]]
+            except Exception as error:  # a failure on the device shows only now
+                raise InterruptedWriteError from error
 
         def run(state: State, feeds: Sequence[Array]) -> Started:
-            results = compiled(*[state[variable] for variable in variables], *feeds)
+            try:
+                results = compiled(*[state[variable] for variable in variables], *feeds)
+            except Exception as error:
+                if any(state[variable].is_deleted() for variable in written):  # the run had taken their memory
+                    raise InterruptedWriteError from error
+                raise
             if n:
                 state.update(zip(written, results, strict=False))
             if self.gpu is None or len(results) == n:

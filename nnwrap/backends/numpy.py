@@ -9,7 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from nnwrap.backends.base import Backend, Factory, Kernel, Runner, State, branchless_where, direct, slices, window_cells
+from nnwrap.backends.base import (
+    Backend,
+    Factory,
+    Kernel,
+    Runner,
+    State,
+    branchless_where,
+    direct,
+    range_kernel,
+    slices,
+    window_cells,
+)
 from nnwrap.dtypes import FLOATS, INTEGERS, Array, to_numpy
 from nnwrap.program import Program, Step
 
@@ -74,6 +85,8 @@ def _sum(step: Step, axes: tuple[int, ...], keep: Any) -> Kernel:
         if axes == tuple(range(len(axes))):
             return lambda x: ones.dot(x.reshape(count, rest)).reshape(shape)
         if axes == tuple(range(x.n_dim - len(axes), x.n_dim)):
+            if count > 1024:  # NumPy's own sum of a long row is as fast, and adds in pairs
+                return lambda x: np.add.reduce(x.reshape(rest, count), 1).reshape(shape)
             return lambda x: x.reshape(rest, count).dot(ones).reshape(shape)
         kept = [i for i in range(x.n_dim) if i not in axes]
         return lambda x: np.einsum(x, range(x.ndim), kept).reshape(shape)
@@ -82,7 +95,7 @@ def _sum(step: Step, axes: tuple[int, ...], keep: Any) -> Kernel:
 
 def _matmul(step: Step) -> Kernel:
     y = step.outputs[0]
-    if y.dtype in _BLAS:
+    if y.dtype in (*_BLAS, "int64"):
         return np.dot if y.n_dim == 2 and math.prod(y.shape) < 4096 else np.matmul
     return lambda a, b: np.matmul(a.astype(np.float32), b.astype(np.float32)).astype(a.dtype)
 
@@ -177,6 +190,20 @@ def _max_pool_gradient(step: Step, window: Sequence[int], strides: Sequence[int]
     return backward
 
 
+def _norm(*arrays: Array) -> float:
+    squares = 0.0
+    for array in arrays:
+        flat = array.ravel("K")
+        squares += float(flat.dot(flat))
+    return math.sqrt(squares)
+
+
+def _in_range(step: Step, limit: float) -> Kernel | None:
+    if any(x.dtype not in _BLAS for x in step.inputs):
+        return None
+    return range_kernel(step, limit, _norm)
+
+
 def _adam(step: Step, beta1: float, beta2: float, epsilon: float, decay: float) -> Kernel:
     n = len(step.outputs) // 3
     kept = [i not in step.reusable for i in range(2 + n, len(step.inputs))]
@@ -248,6 +275,7 @@ KERNELS: dict[str, Factory] = {
     "max_pool": _pool(np.maximum),
     "max_pool_gradient": _max_pool_gradient,
     "sum_pool": _pool(np.add),
+    "in_range": _in_range,
     "adam": _adam,
 }
 
@@ -256,6 +284,7 @@ class NumpyBackend(Backend):
     """NumPy on the CPU."""
 
     name, eager, kernels = "numpy", True, KERNELS
+    writes_in_place = True
 
     def store(self, array: Array, old: Any) -> Any:
         """A copy."""

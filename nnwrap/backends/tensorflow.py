@@ -3,6 +3,7 @@
 A session is the cheapest way into TensorFlow, and the only owner of XLA's programs that can free them.
 """
 
+import threading
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,13 +13,16 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.core.protobuf import config_pb2
 
-from nnwrap.backends.base import Backend, Kernel, Runner, State
+from nnwrap.backends.base import Backend, InterruptedWriteError, Kernel, Runner, State
+from nnwrap.backends.private import entry_point
 from nnwrap.backends.tensorflow_kernels import KERNELS
 from nnwrap.dtypes import Array
 from nnwrap.graph import Node, Tensor
 from nnwrap.ops.convolution import CONV, CONV_FILTER, CONV_INPUT, UNPADDED, without_padding
 from nnwrap.program import Program, Step
 from nnwrap.program.cutting import cut
+
+_SETTINGS_LOCK = threading.RLock()
 
 
 class _Resource:
@@ -66,11 +70,14 @@ class TensorFlowBackend(Backend):
     """TensorFlow, with XLA."""
 
     name, eager, kernels = "tensorflow", False, KERNELS
+    longest_sum = 2**20  # XLA adds in a tree
 
     def __init__(self, device: str | None, precision: str) -> None:
         super().__init__(device, precision)
         self._device = "/device:CPU:0" if self.gpu is None else f"/device:GPU:{self.gpu}"
         config = config_pb2.ConfigProto(inter_op_parallelism_threads=-1, allow_soft_placement=True)  # in the caller
+        # The first session of a process makes the thread pool that all of TensorFlow then shares.
+        config.intra_op_parallelism_threads = tf.config.threading.get_intra_op_parallelism_threads()
         config.graph_options.rewrite_options.disable_meta_optimizer = True
         config.gpu_options.allow_growth = self.gpu is not None and self._grows()
         if self.gpu is None:
@@ -142,14 +149,20 @@ class TensorFlowBackend(Backend):
         return [*carries, *(stack.stack() for stack in stacks)]
 
     @contextmanager
-    def _float32_mode(self) -> Iterator[None]:
-        # TensorFlow has only a global switch for TF32. XLA reads it while it compiles, in the first call.
-        before = tf.config.experimental.tensor_float_32_execution_enabled()
-        tf.config.experimental.enable_tensor_float_32_execution(self.precision != "float32")
-        try:
-            yield
-        finally:
-            tf.config.experimental.enable_tensor_float_32_execution(before)
+    def _own_settings(self) -> Iterator[None]:
+        # TensorFlow has only global switches for these. They are read while it traces and compiles, in the first call.
+        with _SETTINGS_LOCK:
+            tf32, eagerly = (
+                tf.config.experimental.tensor_float_32_execution_enabled(),
+                tf.config.functions_run_eagerly(),
+            )
+            tf.config.experimental.enable_tensor_float_32_execution(self.precision != "float32")
+            tf.config.run_functions_eagerly(False)
+            try:
+                yield
+            finally:
+                tf.config.experimental.enable_tensor_float_32_execution(tf32)
+                tf.config.run_functions_eagerly(eagerly)
 
     def _in_parts(self, program: Program, values: Sequence[Any]) -> Any:
         *early, last = cut(program.block, _runs_outside_xla)
@@ -173,8 +186,9 @@ class TensorFlowBackend(Backend):
             else:
                 results = _compiled(function, [*resources, *feeds], resources[: len(program.written)])
         options = config_pb2.CallableOptions(feed=[x.name for x in feeds], fetch=[y.name for y in results])
-        # A private entry point, which takes 10 us where the public ones take over 100. See the pin in pyproject.toml.
-        return self._session._make_callable_from_options(options)  # type: ignore[no-any-return]
+        if make_callable := entry_point(self._session, "_make_callable_from_options"):  # 10 us a call, not over 100
+            return make_callable(options)  # type: ignore[no-any-return]
+        return self._session.make_callable(list(results), feeds)  # type: ignore[no-any-return]
 
     def compile(self, function: Kernel, program: Program, shapes: Sequence[tuple[int, ...]]) -> Runner:
         """Trace the function at the first run, when its variables exist."""
@@ -186,8 +200,13 @@ class TensorFlowBackend(Backend):
             if self._stored:
                 self._flush()
             if call:
-                return [np.asarray(y) for y in call(*feeds)[:n_outputs]]
-            with self._float32_mode():
+                try:
+                    return [np.asarray(y) for y in call(*feeds)[:n_outputs]]
+                except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError):  # XLA refused to compile it
+                    raise
+                except tf.errors.OpError as error:
+                    raise InterruptedWriteError from error
+            with self._own_settings():
                 call = self._callable(function, program, shapes, [state[x] for x in program.written + program.read])
                 return run(state, feeds)
 

@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from nnwrap.backends import torch_attention, torch_fused, torch_images, torch_lstm
+from nnwrap.backends import torch_attention, torch_fused, torch_images, torch_lstm, torch_normalization
 from nnwrap.backends.base import Backend, Factory, Kernel, Runner, Started, State, branchless_where, direct, slices
+from nnwrap.backends.private import entry_point
 from nnwrap.backends.torch_gpu import Card, OnGpu
+from nnwrap.backends.torch_settings import cpu_interference, own_settings
 from nnwrap.dtypes import FLOATS, INTEGERS, Array, to_numpy
 from nnwrap.graph import Node
 from nnwrap.graph.walk import ordered
@@ -95,7 +97,7 @@ def _max(step: Step, axes: tuple[int, ...], keep: bool) -> Kernel:
 
 
 def _shift_right(step: Step, bits: int) -> Kernel:
-    count, mask = torch.tensor(bits), torch.tensor(2 ** (64 - bits) - 1)
+    count, mask = (torch.tensor(n, device="cpu") for n in (bits, 2 ** (64 - bits) - 1))
     return lambda x: torch.bitwise_right_shift(x, count).bitwise_and_(mask)
 
 
@@ -144,6 +146,7 @@ KERNELS: dict[str, Factory] = {
     "put": lambda step: _table(step, lambda x, index, rows: x.index_copy_(0, index, rows)),
     "put_add": lambda step: _table(step, lambda x, index, rows: x.index_add_(0, index, rows)),
     **torch_fused.KERNELS,
+    **torch_normalization.KERNELS,
     **torch_images.KERNELS,
     **torch_attention.KERNELS,
     **torch_lstm.KERNELS,
@@ -154,8 +157,11 @@ def _from_host(array: Array) -> Any:
     if not array.flags.carray:  # PyTorch takes neither read-only memory nor negative strides
         array = array.copy()
     if array.dtype.kind == "V":
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(array)
+        return _from_host(array.view(np.int16)).view(torch.bfloat16)
+    try:
+        return torch.from_numpy(array)
+    except ValueError:  # NumPy's flag allows any stride on an axis of size 1
+        return torch.from_numpy(array.copy())
 
 
 def _to_host(x: Any) -> Array:
@@ -175,6 +181,7 @@ class TorchBackend(Backend):
     """PyTorch."""
 
     name, kernels = "torch", KERNELS
+    writes_in_place = True
 
     def __init__(self, device: str | None, precision: str) -> None:
         super().__init__(device, precision)
@@ -194,7 +201,8 @@ class TorchBackend(Backend):
         """A copy on the device. On a GPU a variable never moves, since captured graphs hold its address."""
         if self.gpu is not None and old is not None:
             return old.copy_(_from_host(array))
-        return _from_host(array).to(self.native_device, copy=True)
+        with torch.inference_mode(False):  # or no later run outside that mode could write to it
+            return _from_host(array).to(self.native_device, copy=True)
 
     def fetch(self, values: Sequence[Any]) -> list[Array]:
         """Copies on the host."""
@@ -220,14 +228,20 @@ class TorchBackend(Backend):
         used = {step.inputs[1] for step in program.block.steps if step.op.name in ("conv", "conv_input")}
         filters = [variable for variable in program.read if variable in used]
         # This skips autograd's bookkeeping, as inference_mode does, but leaves ordinary tensors.
-        scope = torch._C._AutoDispatchBelowADInplaceOrView if own else nullcontext
+        scope = (own and entry_point(torch, "_C._AutoDispatchBelowADInplaceOrView")) or nullcontext
+        names = {step.op.name.partition("_")[0] for step in program.block.steps}
+        kinds = {"matmul": True, "conv": {"conv", "scan"} & names, "rnn": {"lstm", "scan"} & names}
+        interferes = cpu_interference([kind for kind, used in kinds.items() if used])
+        shielded = own_settings(False, self.precision)(function)
 
         def run(state: State, feeds: Sequence[Array]) -> Sequence[Array]:
             for variable in filters:  # one that is only read keeps the kernel's layout from run to run
                 if state[variable].is_contiguous():
                     state[variable] = torch_images.packed(state[variable])
             with scope():
-                results = function(*[state[variable] for variable in variables], *map(_from_host, feeds))
+                results = (shielded if interferes() else function)(
+                    *[state[variable] for variable in variables], *map(_from_host, feeds)
+                )
             if n:
                 state.update(zip(written, results, strict=False))
             return [_to_host(x) for x in results[n:]]

@@ -7,6 +7,7 @@ import torch
 from torch.nn import functional
 
 from nnwrap.backends.base import Factory, Kernel
+from nnwrap.backends.private import entry_point
 from nnwrap.backends.torch_fused import aten
 from nnwrap.graph import Tensor
 from nnwrap.program import Step
@@ -14,7 +15,9 @@ from nnwrap.program import Step
 
 def _attention_fits(step: Step, query: Tensor, key: Tensor, value: Tensor, *_: Tensor) -> bool:
     aligned = step.backend.gpu is None or (query.dtype == "float32" and key.shape[-1] % 4 == 0)
-    return aligned and query.n_dim == 4 and key.shape == value.shape and bool(query.size and key.size)
+    kernel = "flash_attention_for_cpu" if step.backend.gpu is None else "efficient_attention"
+    exists = all(entry_point(aten, f"_scaled_dot_product_{kernel}{suffix}") for suffix in ("", "_backward"))
+    return exists and aligned and query.n_dim == 4 and key.shape == value.shape and bool(query.size and key.size)
 
 
 def _rows(x: Any) -> Any:
@@ -54,7 +57,7 @@ def _attention_gradient(step: Step, scale: float) -> Kernel | None:
         if query.is_cpu:
             flash = aten._scaled_dot_product_flash_attention_for_cpu_backward.default
             return flash(*inputs, _rows(y), total, 0.0, False, attn_mask=mask, scale=scale)
-        unused = [torch.empty((), dtype=torch.int64)] * 2  # dropout's seed and offset
+        unused = [torch.empty((), dtype=torch.int64, device="cpu")] * 2  # dropout's seed and offset
         return aten._scaled_dot_product_efficient_attention_backward.default(
             *inputs, mask, _rows(y), _lengthened(total, 32), *unused, 0.0, [True, True, True, False], scale=scale
         )[:3]

@@ -1,4 +1,4 @@
-"""PyTorch's fused kernels for products, normalization, activations, cross-entropy and Adam."""
+"""PyTorch's fused kernels for products, activations, cross-entropy and Adam."""
 
 import math
 from typing import Any
@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from nnwrap.backends.base import Factory, Kernel, direct
+from nnwrap.backends.base import Factory, Kernel, direct, range_kernel
+from nnwrap.backends.private import entry_point
 from nnwrap.ops.shapes import TRANSPOSE
 from nnwrap.program import Step
 
@@ -20,22 +21,35 @@ def not_float64_on_gpu(factory: Factory) -> Factory:
     )
 
 
+def _integer_matmul(a: Any, b: Any) -> Any:
+    """CUDA has no product of integers. This one adds a few terms at a time, to stay within a matmul's memory."""
+    total = a.new_zeros((*a.shape[:-1], b.shape[-1]))
+    terms = max(2**22 // max(total.numel(), 1), 1)
+    for left, right in zip(a.split(terms, -1), b.split(terms, -2), strict=True):
+        total += (left.unsqueeze(-1) * right.unsqueeze(-3)).sum(-2)
+    return total
+
+
 def _matmul(step: Step) -> Kernel:
     a, y = step.inputs[0], step.outputs[0]
+    if y.dtype == "int64" and step.backend.gpu is not None:
+        return _integer_matmul
     if y.n_dim > 2:
         return torch.matmul  # type: ignore[no-any-return]
     large = y.dtype == "float32" and math.prod(a.shape) * y.shape[1] >= 2**21 and min(*a.shape, *y.shape) > 4
-    if not (large and step.backend.gpu is None and torch.backends.mkldnn.is_available()):
-        return torch.mm if len(step.inputs) == 2 else lambda x, weight, bias: torch.addmm(bias, x, weight)
     # torch.mm goes through MKL, which runs at half of oneDNN's speed on AMD processors.
-    linear = torch.ops.mkldnn._linear_pointwise.default
+    linear = entry_point(torch.ops, "mkldnn._linear_pointwise.default")
+    if not (large and linear and step.backend.gpu is None and torch.backends.mkldnn.is_available()):
+        return torch.mm if len(step.inputs) == 2 else lambda x, weight, bias: torch.addmm(bias, x, weight)
+    backward = entry_point(torch, "mkldnn_linear_backward_weights")
 
     # A weight's gradient has a kernel of its own, which saves transposing `a`.
     def transposed_product(a: Any, b: Any) -> Any:
         operands = a.t().to_mkldnn(), b.to_mkldnn()
-        return torch.mkldnn_linear_backward_weights(*operands, b.new_empty(1).expand(y.shape), False)[0]
+        return backward(*operands, b.new_empty(1).expand(y.shape), False)[0]
 
-    if a.op is TRANSPOSE and len(step.inputs) == 2 and math.prod(a.shape) >= 2**18 and y.shape[0] >= y.shape[1]:
+    transposed = a.op is TRANSPOSE and len(step.inputs) == 2
+    if backward and transposed and math.prod(a.shape) >= 2**18 and y.shape[0] >= y.shape[1]:
         return transposed_product
 
     def product(a: Any, b: Any, bias: Any = None) -> Any:
@@ -46,46 +60,30 @@ def _matmul(step: Step) -> Kernel:
     return product
 
 
-def _kind_of_norm(step: Step, axes: tuple[int, ...], axis: int) -> str | None:
-    x = step.inputs[0]
-    if axes == (axis,) == (x.n_dim - 1,):
-        return "layer"
-    return "batch" if axes and x.size and axes == tuple(i for i in range(x.n_dim) if i != axis) else None
+def _in_range(step: Step, limit: float) -> Kernel | None:
+    if not step.backend.eager or any(x.dtype not in ("float32", "float64") for x in step.inputs):
+        return None
+    # A call costs more than copying a small tensor, so those are joined first.
+    small = [i for i, x in enumerate(step.inputs[1:]) if (x.size or 0) <= 2**13]
+    large = [i for i in range(len(step.inputs) - 1) if i not in small]
+    join = entry_point(torch, "_C._nn.flatten_dense_tensors") or (lambda xs: torch.cat([x.reshape(-1) for x in xs]))
+
+    def norm(*tensors: Any) -> float:
+        if not large:
+            flat = join(tensors)
+            return math.sqrt(flat.dot(flat).item())
+        parts = [
+            (x.t() if x.ndim == 2 and x.stride(0) == 1 else x).reshape(-1) for x in map(tensors.__getitem__, large)
+        ]
+        parts += [join([tensors[i] for i in small])] if small else []
+        return math.sqrt(sum([flat.dot(flat).item() for flat in parts]))
+
+    return range_kernel(step, limit, norm)
 
 
-def _normalize(step: Step, axes: tuple[int, ...], axis: int, epsilon: float) -> Kernel | None:
-    def batch(x: Any, scale: Any, offset: Any) -> Any:
-        affine = scale.contiguous(), offset.contiguous()
-        # The kernel's float32 sums would lose a large mean, so each channel is first centred on one of its values.
-        pivot = x[tuple(slice(None) if i == axis else slice(1) for i in range(x.ndim))]
-        y, mean, inverse = torch.native_batch_norm(
-            (x - pivot).movedim(axis, 1), *affine, None, None, True, 0.0, epsilon
-        )
-        return y.movedim(1, axis), mean.view(pivot.shape) + pivot, inverse.view(pivot.shape)
-
-    def layer(x: Any, scale: Any, offset: Any) -> Any:
-        return torch.native_layer_norm(x, scale.shape, scale, offset, epsilon)
-
-    return {"layer": layer, "batch": batch, None: None}[_kind_of_norm(step, axes, axis)]
-
-
-def _normalize_gradient(step: Step, axes: tuple[int, ...], axis: int, epsilon: float) -> Kernel | None:
-    def batch(g: Any, x: Any, scale: Any, mean: Any, inverse: Any) -> Any:
-        to_x, *rest = aten.native_batch_norm_backward.default(
-            *(g.contiguous().movedim(axis, 1), x.contiguous().movedim(axis, 1), scale.contiguous(), None, None),
-            *(mean.reshape(-1), inverse.reshape(-1), True, epsilon, [True] * 3),
-        )
-        return to_x.movedim(1, axis), *rest
-
-    def layer(g: Any, x: Any, scale: Any, mean: Any, inverse: Any) -> Any:
-        statistics = mean.contiguous(), inverse.contiguous()
-        return aten.native_layer_norm_backward.default(g, x, scale.shape, *statistics, scale, scale, [True] * 3)
-
-    return {"layer": layer, "batch": batch, None: None}[_kind_of_norm(step, axes, axis)]
-
-
-def _adam(step: Step, beta1: float, beta2: float, epsilon: float, decay: float) -> Kernel:
-    n = len(step.outputs) // 3
+def _adam(step: Step, beta1: float, beta2: float, epsilon: float, decay: float) -> Kernel | None:
+    fused = entry_point(torch, "_fused_adamw_")
+    n, can_stop = len(step.outputs) // 3, step.backend.eager
     kept = [i not in step.reusable for i in range(2 + n, len(step.inputs))]
     options = {
         "beta1": beta1,
@@ -99,7 +97,7 @@ def _adam(step: Step, beta1: float, beta2: float, epsilon: float, decay: float) 
     def adam(rate: Any, count: Any, *tensors: Any) -> list[Any]:
         state = [(x.clone() if keep else x).contiguous() for x, keep in zip(tensors[n:], kept, strict=True)]
         gradients = [g.contiguous() for g in tensors[:n]]
-        torch._fused_adamw_(
+        fused(
             state[:n],
             gradients,
             state[n : 2 * n],
@@ -107,11 +105,12 @@ def _adam(step: Step, beta1: float, beta2: float, epsilon: float, decay: float) 
             [],
             [count.float()] * n,
             lr=rate.item() if rate.is_cpu else rate.float(),
+            found_inf=None if can_stop else (count == 0).float(),
             **options,
         )
         return state
 
-    return adam
+    return adam if fused else None
 
 
 def _relu_gradient(step: Step) -> Kernel | None:
@@ -129,7 +128,23 @@ def _minus_one_hot(step: Step) -> Kernel:
 
 def _negated_pick(step: Step) -> Kernel | None:
     x = step.inputs[0]
-    return (lambda x, labels: torch._C._nn.nll_loss(x, labels, None, 0)) if x.n_dim == 2 and x.size else None
+    nll_loss = entry_point(torch, "_C._nn.nll_loss")
+    return (lambda x, labels: nll_loss(x, labels, None, 0)) if nll_loss and x.n_dim == 2 and x.size else None
+
+
+def _softmax_gradient(step: Step) -> Kernel | None:
+    backward = entry_point(aten, "_softmax_backward_data.default")
+    return (lambda g, y: backward(g, y, -1, y.dtype)) if backward else None
+
+
+def _of_short_rows(factory: Factory) -> Factory:
+    """On a CPU each of a softmax's few vector lanes adds its terms in turn, which is too rough for a long row."""
+    return lambda step: None if step.backend.gpu is None and step.inputs[0].shape[-1] > 2**17 else factory(step)
+
+
+def _gelu_gradient(step: Step, approximate: bool) -> Kernel:
+    shape = step.outputs[0].shape  # oneDNN's kernel does not broadcast
+    return lambda g, x: aten.gelu_backward.default(g.expand(shape), x.expand(shape), approximate=_form(approximate))
 
 
 def _form(approximate: bool) -> str:
@@ -143,20 +158,17 @@ KERNELS: dict[str, Factory] = {
     "sigmoid_gradient": direct(aten.sigmoid_backward.default),
     "tanh_gradient": direct(aten.tanh_backward.default),
     "gelu": lambda step, approximate: lambda x: functional.gelu(x, approximate=_form(approximate)),
-    "gelu_gradient": lambda step, approximate: (
-        lambda g, x: aten.gelu_backward.default(g, x, approximate=_form(approximate))
-    ),
+    "gelu_gradient": _gelu_gradient,
     "leaky_relu": lambda step, alpha: lambda x: functional.leaky_relu(x, alpha),
     "leaky_relu_gradient": lambda step, alpha: lambda g, x: aten.leaky_relu_backward.default(g, x, alpha, False),
     "elu": lambda step, alpha: lambda x: functional.elu(x, alpha),
     "elu_gradient": lambda step, alpha: lambda g, x: aten.elu_backward.default(g, alpha, 1, 1, False, x),
     "minus_one_hot": _minus_one_hot,
     "negated_pick": _negated_pick,
-    "softmax": direct(lambda x: x.softmax(-1)),
-    "softmax_gradient": direct(lambda g, y: aten._softmax_backward_data.default(g, y, -1, y.dtype)),
-    "log_softmax": direct(lambda x: x.log_softmax(-1)),
+    "softmax": _of_short_rows(direct(lambda x: x.softmax(-1))),
+    "softmax_gradient": _of_short_rows(_softmax_gradient),
+    "log_softmax": _of_short_rows(direct(lambda x: x.log_softmax(-1))),
     "pick": direct(lambda x, index: x.gather(-1, index)),
-    "normalize": _normalize,
-    "normalize_gradient": _normalize_gradient,
+    "in_range": _in_range,
     "adam": not_float64_on_gpu(_adam),  # where it takes its rate in float32
 }

@@ -1,32 +1,16 @@
 """A PyTorch program on a GPU: after one ordinary run, the whole step is replayed as one CUDA graph."""
 
-import threading
 import weakref
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
 
-from nnwrap.backends.base import Kernel
+from nnwrap.backends.base import InterruptedWriteError, Kernel
+from nnwrap.backends.torch_settings import LOCK, own_settings
 
-_LOCK = threading.RLock()  # PyTorch's switches and its few spare streams belong to the whole process
 _SENT_AT_ONCE = 2**16  # bytes. CUDA holds a larger copy from the host until the stream's earlier work is done.
-
-
-@contextmanager
-def _float32_mode(precision: str) -> Iterator[None]:
-    # PyTorch has only global switches for TF32, and its convolutions use it unless told not to.
-    switches = torch.backends.cuda.matmul, torch.backends.cudnn.conv
-    with _LOCK:
-        before = [switch.fp32_precision for switch in switches]
-        try:
-            for switch in switches:
-                switch.fp32_precision = "ieee" if precision == "float32" else "tf32"
-            yield
-        finally:
-            for switch, value in zip(switches, before, strict=True):
-                switch.fp32_precision = value
 
 
 class Card:
@@ -39,7 +23,7 @@ class Card:
     def upload(self, fixed: Any, feed: Any) -> None:
         """Copy from the host. If the last run has not ended, the transfer goes on beside it."""
         if feed.nbytes > _SENT_AT_ONCE and not (main := torch.cuda.current_stream(self.device)).query():
-            with _LOCK, torch.cuda.stream(self._side):
+            with LOCK, torch.cuda.stream(self._side):
                 feed = feed.to(self.device)
             feed.record_stream(main)
         fixed.copy_(feed, non_blocking=True)
@@ -53,7 +37,7 @@ class Card:
         """Record `step` without running it. Returns the function that runs it, and the tensors that it then fills."""
         # The graphs share their temporaries, since each run's results are copied out before the next begins.
         graph, other = torch.cuda.CUDAGraph(), next(iter(self.graphs), None)
-        with _LOCK, torch.cuda.device(self.device), torch.cuda.stream(self._side):
+        with LOCK, torch.cuda.device(self.device), torch.cuda.stream(self._side):
             torch.cuda.empty_cache()  # or the first run's temporaries would be held beside the graph's
             graph.capture_begin(other and other.pool(), capture_error_mode="relaxed")
             try:
@@ -73,7 +57,7 @@ class OnGpu:
         self.captured: tuple[Kernel, Sequence[Any]] | None = None
 
     def _step(self, variables: Sequence[Any]) -> Sequence[Any]:
-        with _float32_mode(self.precision):
+        with own_settings(True, self.precision):
             results = list(self.function(*variables, *self.feeds))
         written = variables[: self.n_written]
         # A kernel may have left a result in another variable's memory, which is about to be written.
@@ -94,7 +78,9 @@ class OnGpu:
         # In the first run the libraries choose their kernels, which they cannot do while being captured.
         if self.capturable and self.has_run:
             self.capturable = False
-            with suppress(RuntimeError):  # a kernel waited for the device. Capturing has changed nothing.
+            with suppress(
+                RuntimeError, InterruptedWriteError
+            ):  # a kernel waited for the device. Capturing has changed nothing.
                 self.captured = self.card.capture(lambda: self._step(variables))
         self.has_run = True
         if self.captured is None:

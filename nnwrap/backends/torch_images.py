@@ -1,5 +1,8 @@
 """PyTorch's kernels for images. They are passed as channels-last views, which costs no copy."""
 
+import math
+from collections.abc import Iterator
+from functools import reduce
 from typing import Any
 
 import torch
@@ -8,6 +11,7 @@ from torch.nn import functional
 from nnwrap.backends.base import Factory, Kernel
 from nnwrap.backends.torch_fused import aten, not_float64_on_gpu
 from nnwrap.program import Step
+from nnwrap.program.long_sums import BLOCK
 
 
 def _nchw(x: Any) -> Any:
@@ -70,9 +74,30 @@ def _conv_filter(step: Step, window: Any, strides: Any, padding: Any, dilation: 
     even, rest = _margins(padding)
     _, _, n_in, n_out = step.outputs[0].shape
 
+    _, height, width, _ = step.inputs[1].shape
+    reach = (window[0] - 1) * dilation[0] + 1
+    # On a CPU the kernel adds one term for each pixel in turn, so it is given a few images or lines at a time.
+    most = 2 * BLOCK if step.backend.gpu is None and step.outputs[0].dtype == "float32" else math.inf
+    images, lines = (max(most // max(pixels, 1), 1) for pixels in (height * width, width))
+
+    def whole(x: Any, g: Any, margins: Any) -> Any:
+        like = _nchw(g.new_empty((n_out, *window, n_in)))
+        return _conv_backward(g, x, like, 1, strides, margins, dilation, groups)
+
+    def parts(x: Any, g: Any) -> Iterator[Any]:
+        for some, of_some in zip(x.split(images), g.split(images), strict=True):
+            if height <= lines:
+                yield whole(some, of_some, even)
+                continue
+            some = functional.pad(some, (0, 0, 0, 0, even[0], even[0]))
+            for i, part in enumerate(of_some.split(lines, 1)):
+                top, span = i * lines * strides[0], (part.shape[1] - 1) * strides[0] + reach
+                yield whole(some[:, top : top + span], part, [0, even[1]])
+
     def conv_filter(x: Any, g: Any) -> Any:
-        x, like = functional.pad(x, rest) if rest else x, _nchw(g.new_empty((n_out, *window, n_in)))
-        return _conv_backward(g, x, like, 1, strides, even, dilation, groups).permute(2, 3, 1, 0).contiguous()
+        x = functional.pad(x, rest) if rest else x
+        total = reduce(torch.Tensor.add_, parts(x, g)) if len(g) * height * width > most else whole(x, g, even)
+        return total.permute(2, 3, 1, 0).contiguous()
 
     return conv_filter
 

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from nnwrap.backends.base import Factory, Kernel
+from nnwrap.backends.private import entry_point
 from nnwrap.backends.torch_fused import aten
 from nnwrap.graph import Tensor
 from nnwrap.program import Step
@@ -22,7 +23,8 @@ def _fits(step: Step, x: Tensor, weight: Tensor, _: Tensor, recurrent: Tensor, *
         return False
     # oneDNN copies the weights in each call, which a few steps do not repay.
     repays = x.shape[0] * 2**15 >= (weight.size or 0) + (recurrent.size or 0)
-    return bool(repays and torch.backends.mkldnn.is_available())
+    exists = entry_point(torch, "mkldnn_rnn_layer") and entry_point(aten, "mkldnn_rnn_layer_backward")
+    return bool(repays and exists and torch.backends.mkldnn.is_available())
 
 
 def _operands(x: Any, weight: Any, bias: Any, recurrent: Any, *state: Any) -> list[Any]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Self
+from weakref import WeakSet
 
 from nnwrap.errors import ConfigError, suggest
 
@@ -20,6 +21,14 @@ class VariableScope:
         self.reuse = True
 
 
+class Site(NamedTuple):
+    """What tells one random draw from another: its scope, its number there, and any seed of its own."""
+
+    scope: str
+    number: int
+    seed: int | None
+
+
 class Namespace:
     """A separate set of names. `with Namespace():` makes it current in this thread, at its root scope."""
 
@@ -28,6 +37,8 @@ class Namespace:
         self.stores: dict[str, dict[str, Any]] = {kind: {} for kind in kinds}
         self.counts: Counter[tuple[str, str]] = Counter()
         self.calls: dict[Any, Any] = {}  # the call of a layer that made each tensor
+        self.sites: dict[Any, Site] = {}  # of each constant that keys a random draw
+        self.models: WeakSet[Any] = WeakSet()
         self.layouts: set[str] = set()  # the conv formats in which an image has been flattened
         self._groups: dict[str, str] = {}  # each prefix of a variable's name, and one variable under it
 

@@ -1,6 +1,8 @@
 """Variables, and the Operations that write to them."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,12 +14,27 @@ from nnwrap.graph.origin import Origin, current_origin
 from nnwrap.graph.tensor import OPERATORS, Tensor, serials
 from nnwrap.initializers import ConstantInitializer, Initializer, NormalInitializer
 
+_frozen: ContextVar[Container["Variable"] | None] = ContextVar("frozen", default=None)
+
+
+@contextmanager
+def freezing(variables: Container["Variable"] | None) -> Iterator[None]:
+    """Build or lower with just these variables frozen. None leaves the choice as it is.
+
+    This is how each Network has a choice of its own, though several may share a model.
+    """
+    token = _frozen.set(_frozen.get() if variables is None else variables)
+    try:
+        yield
+    finally:
+        _frozen.reset(token)
+
 
 class Variable(Tensor):
     """A named value that lasts between runs. Each Session holds its own copy. See `make_variable`."""
 
     name: str
-    frozen = False  # neither an optimizer nor its own layer changes it
+    _frozen = False
     carried = False  # a layer's memory between batches, which every run advances
     optimized = False  # an optimizer's step has been built for it
 
@@ -53,6 +70,16 @@ class Variable(Tensor):
     @trainable.setter
     def trainable(self, value: bool) -> None:
         self._trainable = value
+
+    @property
+    def frozen(self) -> bool:
+        """Whether neither an optimizer nor its own layer changes it. Each Network has its own say in that."""
+        chosen = _frozen.get()
+        return self._frozen if chosen is None else self in chosen
+
+    @frozen.setter
+    def frozen(self, value: bool) -> None:
+        self._frozen = value
 
     def assign(self, value: Any, name: str | None = None) -> "Operation":
         """An Operation that sets this variable to `value`."""

@@ -28,7 +28,8 @@ class Op:
     `infer(*inputs, **attrs)` gives the output's (dims, dtype), or a list of them for several outputs.
     `gradient(g, y, *inputs, **attrs)` gives one gradient or None per input; with several outputs, `g` and
     `y` are lists. A composite has `decompose(*inputs, **attrs)`, which serves as its gradient rule where it
-    has none or that returns None, and as its kernel on backends without a fused one.
+    has none or that returns None, and as its kernel on backends without a fused one. A primitive that passes no
+    gradient on must say so, with `no_gradient`.
     """
 
     name: str
@@ -83,6 +84,7 @@ class Tensor:
     """
 
     name: str | None = None
+    mean_of: "Tensor | None" = None  # for a loss: the number of rows or positions that it is the mean of
     __array_ufunc__ = None  # makes `array + tensor` come here
 
     def __init__(self, dims: Dims, dtype: str, node: Node | None = None) -> None:

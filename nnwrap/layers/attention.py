@@ -4,14 +4,16 @@ from nnwrap import ops
 from nnwrap.errors import ShapeError
 from nnwrap.fields import Count, Rate
 from nnwrap.graph import Tensor
-from nnwrap.layers.layer import Layer, known_size
+from nnwrap.layers.layer import Layer, as_mask, known_size
 from nnwrap.ops.base import floating
+
+_LARGEST_PADDING = 2.0**15  # a padded position still gives an output, whose products must not overflow
 
 
 class MultiHeadAttention(Layer):
     """Attention from `x` (batch, time, width) to itself, or to the input `memory`.
 
-    The input `mask` is not zero where attention may go. Its shape is (batch, keys), (batch, queries, keys) or
+    The input `mask` is true, or 1, where attention may go. Its shape is (batch, keys), (batch, queries, keys) or
     (batch, heads, queries, keys). `head_size` defaults to width / n_heads, and `n_outputs` to the width.
     """
 
@@ -29,6 +31,7 @@ class MultiHeadAttention(Layer):
 
     def build(self, x: Tensor, memory: Tensor | None = None, mask: Tensor | None = None) -> Tensor:
         """Apply it."""
+        to_itself = memory is None or memory is x
         x, memory = floating(x), floating(x if memory is None else memory)
         if x.n_dim != 3 or memory.n_dim != 3:
             raise ShapeError(f"expected shapes (batch, time, width), got {x.shape} and {memory.shape}")
@@ -44,7 +47,11 @@ class MultiHeadAttention(Layer):
         if mask is not None:
             if not 2 <= mask.n_dim <= 4:
                 raise ShapeError(f"the mask must have two to four axes, got shape {mask.shape}")
-            mask = ops.reshape(ops.not_equal(mask, 0), (mask.dims[0], *[1] * (4 - mask.n_dim), *mask.dims[1:]))
+            mask = ops.reshape(as_mask(mask, x, memory), (mask.dims[0], *[1] * (4 - mask.n_dim), *mask.dims[1:]))
+            # Padding that is not finite would reach the weights' gradients, however little attention it gets.
+            seen = ops.reduce_any(mask, (1, 2))[..., None]
+            memory = ops.where(seen | (abs(memory) < _LARGEST_PADDING), memory, 0)
+            x = memory if to_itself else ops.where(ops.reduce_any(mask, (1, 3))[..., None], x, 0)
         parts = heads("query", x), heads("key", memory), heads("value", memory)
         y = ops.attention(*parts, mask, self.causal, dropout_rate=self.dropout).transpose((0, 2, 1, 3))
         return self._projected("out", ops.reshape(y, (*x.dims[:2], self.n_heads * size)), self.n_outputs or width)

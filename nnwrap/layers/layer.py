@@ -1,14 +1,19 @@
 """The base class of layers."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
 from typing import Any
 
+from nnwrap import dtypes
 from nnwrap.constraints import Constraint
 from nnwrap.errors import ConfigError, ShapeError, suggest
 from nnwrap.graph import Tensor
+from nnwrap.graph.walk import sources
 from nnwrap.initializers import Initializer
 from nnwrap.node import ModelNode
+from nnwrap.ops.checks import CHECK_INDEX
+from nnwrap.ops.logic import not_equal
 from nnwrap.regularizers import Regularizer
 
 MOST_LAYERS = 20_000
@@ -55,6 +60,19 @@ class Layer(ModelNode, abstract=True):
     def count_layers(self) -> int:
         """How many layers building it makes, as far as its arguments show."""
         return 1
+
+
+def as_mask(mask: Tensor, *masked: Tensor) -> Tensor:
+    """A layer's `mask` as bools. Numbers must be 0 or 1, unless they are the ids that its input was looked up from."""
+    if mask.dtype == "bool":
+        return mask
+    own_ids = mask.dtype in dtypes.INTEGERS and mask in sources(masked, {mask})
+    message = (
+        "a mask must be bool, or hold only 1 (keep) and 0 (leave out), got {value}. An additive mask of 0 and -inf "
+        "means the opposite: pass mask == 0."
+    )
+    allowed = CHECK_INDEX(mask, size=math.inf if own_ids else 2, ignore=None, message=message, whole=True)
+    return not_equal(allowed, 0)
 
 
 def known_size(x: Tensor, axis: int = -1, least_axes: int = 1) -> int:

@@ -10,7 +10,13 @@ from nnwrap.graph.dims import product
 from nnwrap.layers.layer import Layer, known_size
 from nnwrap.layers.spatial import SpatialLayer
 from nnwrap.ops.base import floating, widened
+from nnwrap.ops.checks import checked_statistics
 from nnwrap.ops.normalization import along, normalized
+
+_ONE_VALUE = (
+    "in training it needs more than one value for each channel, but this batch has one row. Use larger batches, "
+    "drop an iterable's last batch, or freeze the layer."
+)
 
 
 def _affine(layer: Layer, size: int, dtype: str, scale: float = 1, offset: float = 0) -> list[Any]:
@@ -50,7 +56,8 @@ class BatchNormalization(SpatialLayer, aliases=("BatchNorm",)):
         y, *statistics = normalized(x, [i for i in range(x.n_dim) if i != axis], scale, offset, axis, self.epsilon)
         batch_mean, inverse = (ops.reshape(each, [size]) for each in statistics)
         batch_mean = ops.check(batch_mean, ops.base.as_tensor(product(x.dims)) > 0, "an empty batch has no statistics")
-        batch_var = ops.maximum(1 / (inverse * inverse) - self.epsilon, 0)
+        batch_mean = ops.check(batch_mean, ops.base.as_tensor(product(x.dims)) > size, _ONE_VALUE)
+        batch_var = checked_statistics(ops.maximum(1 / (inverse * inverse) - self.epsilon, 0))
         self.update(mean, lambda old: old + (batch_mean - old) * (1 - self.decay), "update_mean")
         self.update(var, lambda old: old + (batch_var - old) * (1 - self.decay), "update_var")
         return ops.by_mode(lambda: y, stored, mean)
@@ -145,7 +152,7 @@ class L2Normalization(Layer, aliases=("L2Norm",)):
 
 
 class ObservationNormalization(Layer, aliases=("RunningNormalization",)):
-    """Standardises each feature by the `mean` and `var` of all that earlier training runs have seen.
+    """Standardises each feature by the `mean` and `var` of all that training runs have seen, this one included.
 
     With `clip`, the result is kept within that many standard deviations.
     """
@@ -166,9 +173,14 @@ class ObservationNormalization(Layer, aliases=("RunningNormalization",)):
         share = ops.cast(ops.size(rows, 0), "float64") / ops.maximum(seen + rows.dims[0], 1)
         gap = ops.reduce_mean(rows, 0) - center
         spread = ops.reduce_variance(rows, 0) + gap * gap * (1 - share)
-        self.update(var, lambda old: ops.where(share > 0, old + (spread - old) * share, old), "update_var")
-        self.update(mean, lambda old: ops.where(share > 0, old + gap * share, old), "update_mean")
+        new_mean = ops.where(share > 0, center + gap * share, center)
+        new_var = ops.where(share > 0, self.prior(var) + (spread - self.prior(var)) * share, self.prior(var))
+        self.update(var, lambda old: checked_statistics(new_var), "update_var")
+        self.update(mean, lambda old: new_mean, "update_mean")
         self.update(count, lambda old: old + rows.dims[0], "update_count")
 
-        y = ops.cast((x - mean) / ops.sqrt(var + self.epsilon), x.dtype)
+        def standardised(mean: Tensor, var: Tensor) -> Tensor:
+            return ops.cast((x - mean) / ops.sqrt(var + self.epsilon), x.dtype)
+
+        y = ops.by_mode(lambda: standardised(new_mean, new_var), lambda: standardised(mean, var), mean)
         return y if self.clip is None else ops.clip_by_value(y, min_value=-self.clip, max_value=self.clip)

@@ -8,6 +8,7 @@ from nnwrap.errors import ShapeError
 from nnwrap.fields import Count
 from nnwrap.graph import Tensor
 from nnwrap.graph.dims import unify
+from nnwrap.layers.layer import as_mask
 from nnwrap.layers.spatial import Margin, Padding, Pair, SpatialLayer
 from nnwrap.ops import windows
 from nnwrap.ops.resize import BILINEAR
@@ -78,11 +79,11 @@ class _GlobalPool(SpatialLayer):
                 unify(mask.dims, x.dims[:-1])
             except ShapeError:
                 raise ShapeError(f"the mask must have shape {x.shape[:-1]}, got {mask.shape}") from None
-        return x, list(range(1, x.n_dim - 1)), None if mask is None else ops.not_equal(mask, 0)[..., None]
+        return x, list(range(1, x.n_dim - 1)), None if mask is None else as_mask(mask, x)[..., None]
 
 
 class GlobalAveragePool(_GlobalPool, aliases=("GlobalAveragePool1D", "GlobalAveragePool2D")):
-    """The mean of each channel over all positions, or over those where the input `mask` is not zero."""
+    """The mean of each channel over all positions, or over those where the input `mask` is true."""
 
     def build(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         """Pool."""
@@ -94,7 +95,7 @@ class GlobalAveragePool(_GlobalPool, aliases=("GlobalAveragePool1D", "GlobalAver
 
 
 class GlobalMaxPool(_GlobalPool, aliases=("GlobalMaxPool1D", "GlobalMaxPool2D")):
-    """The largest value of each channel over all positions, or over those where the input `mask` is not zero."""
+    """The largest value of each channel over all positions, or over those where the input `mask` is true."""
 
     def build(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         """Pool."""

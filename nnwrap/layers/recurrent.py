@@ -8,7 +8,7 @@ from nnwrap.errors import ConfigError, ShapeError
 from nnwrap.fields import Count
 from nnwrap.graph import Op, Size, Spec, Tensor, Variable, nested
 from nnwrap.layers.activations import ActivationName, activate
-from nnwrap.layers.layer import Layer, known_size
+from nnwrap.layers.layer import Layer, as_mask, known_size
 from nnwrap.ops import lstm
 from nnwrap.ops.base import floating
 from nnwrap.ops.indexing import TAKE
@@ -74,14 +74,14 @@ class _Recurrent(Layer):
         return ops.scan(step, start, (projected, mask), reverse=reverse)
 
     def build(self, x: Tensor, mask: Tensor | None = None, initial_state: Any = None) -> Any:
-        """Run over (batch, time, width). Where `mask` (batch, time) is zero, the state stays and the output is 0."""
+        """Run over (batch, time, width). Where `mask` (batch, time) is false, the state stays and the output is 0."""
         if x.n_dim != 3:
             raise ShapeError(f"expected shape (batch, time, width), got {x.shape}")
         if mask is not None and not fits(mask.dims, x.dims[:2]):
             raise ShapeError(f"the mask must have shape {x.shape[:2]}, which is (batch, time); got {mask.shape}")
         batch, x = x.dims[0], floating(x).transpose((1, 0, 2))
         if mask is not None:
-            mask = ops.not_equal(mask, 0).transpose()[..., None]
+            mask = as_mask(mask, x).transpose()[..., None]
             x = ops.where(mask, x, 0)  # whatever fills the padding, even NaN, reaches no gradient
         passes = {"": self.direction == "backward"} | ({"backward/": True} if self.direction == "both" else {})
         n = len(self.state_names)
@@ -147,7 +147,7 @@ class LSTM(_Recurrent):
 
     def _scanned(self, x: Tensor, mask: Tensor | None, start: list[Tensor], prefix: str, reverse: bool) -> Any:
         weights = [*self._projection(prefix, x), self._recurrent_weight(prefix, x.dtype)]
-        if mask is not None or any(weight.dtype != x.dtype for weight in weights):  # the op takes neither
+        if mask is not None or self.overrides("_cell") or any(weight.dtype != x.dtype for weight in weights):
             return super()._scanned(x, mask, start, prefix, reverse)
         outputs, *last, _ = lstm.LSTM.apply(ops.flip(x, 0) if reverse else x, *weights, *start)
         return last, ops.flip(outputs, 0) if reverse else outputs

@@ -40,6 +40,7 @@ class Model:
 
     def _settle(self) -> None:
         self.namespace, self.scope = names.get_namespace(), names.get_variable_scope().name
+        self.namespace.models.add(self)
         with settings.using(**self._chosen):
             self.dtype, self.conv_format = settings.get_dtype(), settings.get_conv_format()
 

@@ -1,20 +1,19 @@
 """The base of layers, costs and optimizers."""
 
 import inspect
-import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import KW_ONLY
 from functools import cache
-from itertools import takewhile
 from typing import Any, ClassVar
 
-from nnwrap.errors import ConfigError, ShapeError, suggest
+from nnwrap.errors import ConfigError, ShapeError, suggest, type_name
 from nnwrap.fields import remarked, where
 from nnwrap.graph import Operation, Tensor, Variable, Write, names, nested
 from nnwrap.graph.state import get_variable
 from nnwrap.graph.walk import sources
+from nnwrap.node import children
 from nnwrap.node.record import Call, Record, building, entered, numbered
 from nnwrap.ops import base, mode
 from nnwrap.ops.updates import assignable
@@ -67,24 +66,7 @@ class ModelNode(Component, abstract=True):
     def _assign(self, args: Mapping[str, Any]) -> None:
         self._record = Record()
         super()._assign(args)
-        if (parent := building.get()) and parent.current:
-            self._join_earlier(parent, args)
-
-    def _join_earlier(self, parent: Record, args: Mapping[str, Any]) -> None:
-        """A node constructed inside `build` is, in each later call, the one that this line constructed first."""
-        stack = traceback.walk_stack(inspect.currentframe())
-        frames = takewhile(lambda place: place[0].f_code is not ModelNode.__call__.__code__, stack)
-        site = type(self), *((frame.f_code, line) for frame, line in frames)
-        parent.sites[site] = parent.sites.get(site, 0) + 1
-        given = repr(nested.mapped(lambda x: id(x._record) if isinstance(x, ModelNode) else x, args))
-        first_given, first = parent.made.setdefault((site, parent.sites[site]), (given, self))
-        if given == first_given:
-            self.__dict__ = first.__dict__
-        elif first._record.variables:
-            raise ConfigError(
-                f"its build made {type(self).__name__} with {first_given} at first and now with {given}, so the "
-                "parameters cannot be shared. Use a separate layer for this input."
-            )
+        self._record.maker = building.get()
 
     def _configure(self, config: dict[str, Any]) -> None:
         args, wiring = config.get("args"), {key: config[key] for key in config if key not in Component.config_keys}
@@ -130,7 +112,7 @@ class ModelNode(Component, abstract=True):
                 isinstance(value, Tensor) or value is self.signature().parameters[name].default
             ):
                 hint = "ops.constant makes one from an array" if hasattr(value, "shape") else "name one with `input`"
-                raise ShapeError(f"its input {name!r} must be one tensor, got {type(value).__name__}; {hint}")
+                raise ShapeError(f"its input {name!r} must be one nnwrap tensor, got {type_name(value)}; {hint}")
         return args
 
     def _entered(self) -> AbstractContextManager[None]:
@@ -138,11 +120,13 @@ class ModelNode(Component, abstract=True):
 
     def __call__(self, *args: Any, training: bool | None = None, **kwargs: Any) -> Any:
         """Apply it. `training` fixes the mode of this call, whatever the run's."""
+        children.join_earlier(self)
         record, parent, call = self._record, building.get(), Call(self, args, kwargs, training)
         with entered(self), mode.fixed_mode(training), standing_in() as table:
-            record.current, record.pending, record.priors, record.sites = call, [], {}, {}
+            record.current, record.pending, record.priors = call, [], {}
             try:
                 call.output = self._published(self._run(*args, **kwargs))
+                children.check_told_apart(record, call)
             finally:
                 record.current = None
             if record.calls:

@@ -43,6 +43,7 @@ class Record:
     input_config: Any = None
     parameter_configs: Any = None
     given: dict[str, Tensor] = field(default_factory=dict)
+    maker: "Record | None" = None  # that of the node whose `build` constructed it
     # What its first call fixes.
     namespace: names.Namespace | None = None
     scope: names.VariableScope = field(default_factory=names.VariableScope)
@@ -50,17 +51,19 @@ class Record:
     settings: dict[str, str] = field(default_factory=dict)
     frozen: bool = False
     numbered: bool = False
+    # What the first Network to hold it fixes.
+    pinned: bool = False
+    former_scope: str | None = None
     # What its calls add.
     slots: dict[str, Tensor] = field(default_factory=dict)
     variables: dict[Variable, None] = field(default_factory=dict)  # its own and its children's
     calls: list[Call] = field(default_factory=list)
     settled: list["ModelNode"] = field(default_factory=list)  # the nodes that were first built inside it
-    made: dict[Any, tuple[str, "ModelNode"]] = field(default_factory=dict)  # those that its `build` constructs
+    made: dict[str, list["ModelNode"]] = field(default_factory=dict)  # those that its `build` constructs, by arguments
     # What lasts for one call.
     current: Call | None = None
     pending: list[Operation] = field(default_factory=list)
     priors: dict[Variable, Tensor] = field(default_factory=dict)
-    sites: dict[Any, int] = field(default_factory=dict)  # how many nodes each line of `build` has constructed
 
 
 def numbered(name: str, number: int) -> str:
@@ -96,7 +99,7 @@ def _unsettle(node: "ModelNode") -> None:
     for child in old.settled:
         _unsettle(child)
     node.scope = None if old.numbered else node.scope
-    node._record = Record(old.where, old.input_config, old.parameter_configs, old.given)
+    node._record = Record(old.where, old.input_config, old.parameter_configs, old.given, old.maker)
 
 
 def _forget(node: "ModelNode", namespace: names.Namespace, before: Mapping[str, int]) -> None:

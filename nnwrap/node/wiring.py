@@ -1,12 +1,13 @@
 """References in a model file, and building nodes in turn from what they refer to."""
 
+import difflib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from inspect import Parameter
 from typing import Any, Literal
 
 from nnwrap import dtypes
-from nnwrap.errors import ConfigError, located, suggest
+from nnwrap.errors import ConfigError, listed, located, suggest
 from nnwrap.fields import Index, check_keys, read, read_item, remarked, shown, where
 from nnwrap.graph import Input, Tensor, names, nested
 from nnwrap.node.node import Call, ModelNode, standing_in
@@ -49,10 +50,15 @@ def _by_name(name: str) -> Any:
         for found in (stores[kind].get(full) for kind in kinds):
             if (found := found.output if isinstance(found, ModelNode) else found) is not None:
                 return found
-    known = [full.split("/", full.count("/") - name.count("/"))[-1] for kind in kinds for full in stores[kind]]
-    raise ConfigError(
-        f"nothing earlier is named {name!r}. Name a layer with `scope`. {suggest(name, dict.fromkeys(known))}"
-    )
+    everything = dict.fromkeys(full for kind in kinds for full in stores[kind])
+    if inside := [full for full in everything if full.endswith(f"/{name}")]:
+        raise ConfigError(f"{name!r} is inside another scope, so it needs its full name: {listed(map(repr, inside))}")
+    if name in everything:
+        raise ConfigError(f"the layer {name!r} has no output yet, so nothing inside it can take that as its input")
+    tails = {full.split("/", full.count("/") - name.count("/"))[-1]: full for full in everything}
+    nearest = [tails[tail] for tail in difflib.get_close_matches(name, tails)]
+    hint = f"Did you mean {' or '.join(map(repr, nearest))}?" if nearest else suggest(name, everything)
+    raise ConfigError(f"nothing earlier is named {name!r}. Name a layer with `scope`. {hint}")
 
 
 def _long_form(config: Mapping[str, Any]) -> Any:
@@ -176,7 +182,7 @@ def connect(node: ModelNode, previous: Any, training: bool | None = None) -> Cal
         if not isinstance(kwargs.get("training"), bool | None):
             raise ConfigError("`training` must be true or false")
         node(*args, **{"training": training} | kwargs)
-    return record.calls[-1]
+    return node._record.calls[-1]  # the call may have joined it to an earlier node
 
 
 def chain(nodes: Sequence[ModelNode], x: Any, training: bool | None = None) -> tuple[list[Call], Any]:

@@ -27,4 +27,5 @@ def _update(
 
 
 # (rate, step, gradients..., weights..., means..., squares...) -> (weights..., means..., squares...)
+# The kernel of a backend that cannot stop at a failed check must change nothing when the step is 0.
 ADAM = Op("adam", _spec, decompose=_update, overwrites=lambda n: range(2 + (n - 2) // 4, n))

@@ -1,5 +1,7 @@
 """Scaled dot-product attention."""
 
+import math
+
 from nnwrap import dtypes
 from nnwrap.errors import ShapeError
 from nnwrap.graph import Op, Spec, Tensor
@@ -8,9 +10,9 @@ from nnwrap.ops import base
 from nnwrap.ops.activations import SOFTMAX, SOFTMAX_GRADIENT
 from nnwrap.ops.base import Operand, cast
 from nnwrap.ops.linalg import MATMUL, swapped
-from nnwrap.ops.logic import boolean, where
+from nnwrap.ops.logic import boolean, is_finite, where
 from nnwrap.ops.random import dropout
-from nnwrap.ops.reductions import reduce_any, reduce_logsumexp
+from nnwrap.ops.reductions import reduce_all, reduce_any, reduce_logsumexp
 from nnwrap.ops.shapes import arange, expand_dims
 
 
@@ -49,6 +51,23 @@ ATTENTION = Op(  # the second output, each row's logsumexp, is what fused backwa
 )
 
 
+def _without_masked_values(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor, allowed: Tensor
+) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
+    """The operands with zeros for whatever is masked, since a weight of 0 would not stop NaN or infinity.
+
+    A key may be masked for some queries only. If it is not finite, it becomes zero for all, and the last result
+    marks the queries that may see it.
+    """
+    mask = base.reshaped(mask, (1,) * (query.n_dim - mask.n_dim) + mask.dims)
+    query = where(reduce_any(mask, -1, True), query, 0)
+    kept, spoiled = swapped(reduce_any(mask, -2, True)), None
+    if mask.dims[-2] != 1:
+        finite = reduce_all(is_finite(key), -1, True) & reduce_all(is_finite(value), -1, True)
+        kept, spoiled = kept & finite, reduce_any(allowed & ~swapped(finite), -1, True)
+    return query, where(kept, key, 0), where(kept, value, 0), spoiled
+
+
 def attention(
     query: Operand,
     key: Operand,
@@ -62,7 +81,8 @@ def attention(
     """softmax(query @ key.T * scale) @ value, on shapes (..., time, width).
 
     `mask` broadcasts to (..., queries, keys) and is true where a query may look. A query that may look
-    nowhere gives zeros. With `causal`, query i sees the keys up to i. `scale` defaults to width ** -0.5.
+    nowhere gives zeros, and a masked key or value never matters, even NaN. With `causal`, query i sees the keys up
+    to i. `scale` defaults to width ** -0.5.
     """
     inputs = base.promoted(query, key, value, least="float32")
     dtype, wide = inputs[0].dtype, dtypes.accumulator(inputs[0].dtype)
@@ -79,8 +99,12 @@ def attention(
         base.broadcast_to(allowed, (*query.dims[:-1], key.dims[-2]))  # only to check its shape
         allowed = base.reshaped(allowed, (1,) * (query.n_dim - allowed.n_dim) + allowed.dims)
         bias = [where(allowed, 0, base.constant(-1e30, wide))]
+    spoiled = None
+    if mask is not None and allowed is not None:
+        query, key, value, spoiled = _without_masked_values(query, key, value, boolean(mask), allowed)
     if dropout_rate:
         y = MATMUL(dropout(SOFTMAX(_scores(query, key, *bias, scale=scale)), dropout_rate), value)
     else:
         y = ATTENTION(query, key, value, *bias, scale=scale)
+    y = y if spoiled is None else where(spoiled, math.nan, y)
     return cast(y if mask is None else where(reduce_any(allowed, -1, True), y, 0), dtype, name)

@@ -28,7 +28,9 @@ def _through(node: Node, incoming: Gradients) -> Sequence[Tensor | None]:
         if (result := node.op.gradient(g, y, *node.inputs, **node.attrs)) is not None:
             return result  # type: ignore[no-any-return]
     if not node.op.decompose:
-        return [None] * len(node.inputs)
+        raise ConfigError(
+            f"the op {node.op.name!r} has no gradient rule. Give it one, or `no_gradient` if none should flow."
+        )
     older = Older()
     inputs = [base.IDENTITY(x) for x in node.inputs]  # distinct even where the node reads one tensor twice
     return backward(decomposed(node, inputs), incoming, inputs, older)
@@ -109,4 +111,12 @@ def compute_gradient(loss: Tensor, wrt: Any) -> list[tuple[Tensor | None, Variab
 
 def get_grad(var: Variable | str) -> Tensor:
     """The gradient that `compute_gradient` or an optimizer last made for a variable."""
-    return get_tensor(f"{var if isinstance(var, str) else var.name}_grad")
+    name = var if isinstance(var, str) else var.name
+    try:
+        return get_tensor(f"{name}_grad")
+    except ConfigError:
+        raise ConfigError(
+            f"no gradient of {name!r} has been made in this namespace. Call ops.compute_gradient or an optimizer's "
+            "minimize first. A Network keeps its gradients to itself: for its model, build a loss and use "
+            "ops.gradients(loss, variable) with net.session."
+        ) from None

@@ -29,6 +29,11 @@ def same_spec(x: Tensor, *_: Tensor, **__: Any) -> Spec:
     return x.spec
 
 
+def no_gradient(g: Tensor, y: Tensor, *inputs: Tensor, **_: Any) -> list[None]:
+    """The gradient rule of an op through which none flows."""
+    return [None] * len(inputs)
+
+
 def reduced_spec(x: Tensor, axes: tuple[int, ...], keep: bool) -> Spec:
     """The shape rule of a reduction."""
     return tuple(1 if i in axes else n for i, n in enumerate(x.dims) if keep or i not in axes), x.dtype
@@ -57,7 +62,7 @@ def _reshape_spec(x: Tensor, shape: Dims) -> Spec:
 CONSTANT = Op("constant", lambda value: (value.shape, dtypes.name_of(value.dtype)))
 SIZE = Op("size", lambda size: ((), "int64"))
 IDENTITY = Op("identity", same_spec, lambda g, y, x: [g])
-STOP_GRADIENT = Op("stop_gradient", same_spec)
+STOP_GRADIENT = Op("stop_gradient", same_spec, no_gradient)
 CAST = Op("cast", lambda x, dtype: (x.dims, dtype), lambda g, y, x, dtype: [cast(g, x.dtype)])
 RESHAPE = Op("reshape", _reshape_spec, lambda g, y, x, shape: [reshaped(g, x.dims)], view=True)
 SUM = Op("reduce_sum", reduced_spec, lambda g, y, x, axes, keep: [spread(g, x, axes)])

@@ -1,6 +1,5 @@
 """Matrix products."""
 
-from nnwrap import dtypes
 from nnwrap.errors import ShapeError
 from nnwrap.graph import Op, Spec, Tensor
 from nnwrap.graph.dims import product, unify
@@ -29,7 +28,7 @@ def _matmul_gradient(g: Tensor, y: Tensor, a: Tensor, b: Tensor, *bias: Tensor) 
     return [MATMUL(g, swapped(b)), MATMUL(swapped(a), g), *(base.summed(g, (0,)) for _ in bias)]
 
 
-MATMUL = Op("matmul", _matmul_spec, _matmul_gradient)  # floats of one rank and one batch shape
+MATMUL = Op("matmul", _matmul_spec, _matmul_gradient)  # floats or int64, of one rank and one batch shape
 LINEAR = Op("linear", _matmul_spec, _matmul_gradient, lambda x, weight, bias: MATMUL(x, weight) + bias)
 
 
@@ -38,16 +37,16 @@ def _as_matrix(x: Tensor) -> Tensor:
 
 
 def matmul(a: Operand, b: Operand, name: str | None = None) -> Tensor:
-    """a @ b as in NumPy: leading axes broadcast, and a vector counts as a row or a column."""
+    """a @ b as in NumPy: leading axes broadcast, and a vector counts as a row or a column. Integers give int64."""
     a, b = base.promoted(a, b, least="int32")
     _check_inner(a, b)
     if b.n_dim == 1:
         return squeeze(matmul(a, expand_dims(b, 1)), -1, name)
     if a.n_dim == 1:
         return squeeze(matmul(expand_dims(a, 0), b), -2, name)
-    if a.dtype not in dtypes.FLOATS:  # accelerators have no integer matrix product
-        a, b = expand_dims(a, -1), expand_dims(b, -3)
-        return base.cast(base.summed(a * b, (max(a.n_dim, b.n_dim) - 2,)), a.dtype, name)
+    if a.dtype in ("uint8", "int8", "int16", "int32"):
+        wide = "float64" if a.dtype in ("uint8", "int8") else "int64"  # BLAS is far faster, and exact up to 2 ** 53
+        return base.cast(matmul(base.cast(a, wide), base.cast(b, wide)), "int64", name)
     if b.n_dim == 2:  # one large product is faster than a batch of them
         return named(reshaped(MATMUL(_as_matrix(a), b), (*a.dims[:-1], b.dims[1])), name)
     batch = base.joint_shape(a.dims[:-2], b.dims[:-2])

@@ -1,11 +1,12 @@
 """Values that differ between training and other runs, and updates that a training run commits."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from nnwrap.graph import Op, Operation, Tensor, Variable
-from nnwrap.graph.walk import Follow
+from nnwrap.errors import ConfigError
+from nnwrap.graph import Node, Op, Operation, Tensor, Variable, Write
+from nnwrap.graph.walk import Follow, rewrite
 from nnwrap.ops.base import promoted, same_spec
 from nnwrap.ops.logic import joint_spec
 
@@ -52,3 +53,30 @@ def by_mode(training: Callable[[], Tensor], otherwise: Callable[[], Tensor], sta
 def with_update(x: Tensor, update: Operation) -> Tensor:
     """`x`, such that a training run that uses it also commits `update`."""
     return WITH_UPDATE(x, update=update)
+
+
+def attached_writes(nodes: Sequence[Node], training: bool) -> dict[Write, None]:
+    """The layers' own updates that a run of these nodes commits."""
+    update = Operation([node.attrs["update"] for node in nodes if node.op is WITH_UPDATE])
+    return {write: None for write in update.writes if training or write.variable.carried}
+
+
+def new_values(writes: Iterable[Write]) -> dict[Variable, Tensor]:
+    """Each variable's value after these writes. A layer's updates fold in the order of its calls, unless frozen."""
+    last: dict[Variable, Write] = {}
+    priors: dict[Tensor, Tensor] = {}
+    for write in sorted(writes, key=lambda write: write.serial):
+        if write.prior is not None and write.variable.frozen:
+            continue
+        if earlier := last.get(write.variable):
+            if write.prior is None or earlier.prior is None or write.prior is earlier.prior:
+                raise ConfigError(
+                    f"this run writes to the variable {write.variable.name!r} twice (at {earlier.origin.where} and "
+                    f"{write.origin.where}). Combine the two into one assignment, or run them one after the other."
+                )
+            priors[write.prior] = earlier.value
+        last[write.variable] = write
+    values = [write.value for write in last.values()]
+    for prior in sorted(priors, key=lambda prior: -prior.serial):  # latest call first: each brings in an earlier
+        values = rewrite(values, {prior: priors[prior]})
+    return dict(zip(last, values, strict=True))

@@ -20,14 +20,10 @@ def _spec(x: Tensor, scale: Tensor, offset: Tensor, axes: tuple[int, ...], axis:
 def _normalize(
     x: Tensor, scale: Tensor, offset: Tensor, axes: tuple[int, ...], axis: int, epsilon: float
 ) -> list[Tensor]:
-    # A second pass takes out the rounding error of the first, which is large beside the spread when the
-    # mean is large.
-    rough = base.stop_gradient(reduce_mean(x, axes, True))
-    rest = reduce_mean(x - rough, axes, True)
-    centred = x - rough - rest
-    inverse = 1 / sqrt(reduce_mean(square(centred), axes, True) + epsilon)
-    y = centred * inverse * along(scale, axis, x.n_dim) + along(offset, axis, x.n_dim)
-    return [y, rough + rest, inverse]
+    mean = reduce_mean(x, axes, True)
+    inverse = 1 / sqrt(reduce_mean(square(x - mean), axes, True) + epsilon)
+    y = (x - mean) * inverse * along(scale, axis, x.n_dim) + along(offset, axis, x.n_dim)
+    return [y, mean, inverse]
 
 
 def _backward(
@@ -63,9 +59,12 @@ def normalized(
     x = base.floating(x)
     wide, axis = dtypes.accumulator(x.dtype), base.one_axis(axis, x.n_dim)
     affine = [base.broadcast_to(cast(base.as_tensor(v, wide), wide), [x.dims[axis]]) for v in (scale, offset)]
-    attrs = {"axes": base.many_axes(axes, x.n_dim), "axis": axis, "epsilon": float(epsilon)}
-    y, mean, inverse = NORMALIZE.apply(cast(x, wide), *affine, **attrs)
-    return cast(y, x.dtype), mean, inverse
+    axes = base.many_axes(axes, x.n_dim)
+    # When the mean is large, its rounding error is large beside the spread. So the op, and its gradient, get values
+    # that are nearly centred already.
+    rough = base.stop_gradient(reduce_mean(cast(x, wide), axes, True))
+    y, rest, inverse = NORMALIZE.apply(cast(x, wide) - rough, *affine, axes=axes, axis=axis, epsilon=float(epsilon))
+    return cast(y, x.dtype), rough + rest, inverse
 
 
 def normalize(

@@ -7,6 +7,8 @@ import hashlib
 import math
 from typing import Any
 
+import numpy as np
+
 from nnwrap import dtypes, settings
 from nnwrap.errors import ConfigError, ShapeError
 from nnwrap.graph import Dims, Op, Size, Tensor, names
@@ -46,12 +48,19 @@ def _splitmix(key: Tensor, shape: Dims) -> Tensor:
 RANDOM_BITS = Op("random_bits", lambda key, shape: (shape, "int64"), decompose=_splitmix)
 
 
-def site(seed: int | None = None) -> int:
-    """A number for the next draw in the current scope."""
-    place = "draw", names.get_variable_scope().name
-    counts = names.get_namespace().counts
-    counts[place] += 1
-    return key_of(place[1], counts[place], seed)
+def site(seed: int | None = None) -> Tensor:
+    """A constant for the next draw in the current scope."""
+    namespace, scope = names.get_namespace(), names.get_variable_scope().name
+    namespace.counts["draw", scope] += 1
+    place = names.Site(scope, namespace.counts["draw", scope], seed)
+    namespace.sites[constant := base.constant(key_of(*place))] = place
+    return constant
+
+
+def move_site(namespace: names.Namespace, constant: Tensor, place: names.Site) -> None:
+    """Make a draw that is already built that of another site."""
+    assert constant.node
+    namespace.sites[constant], constant.node.attrs["value"] = place, np.array(key_of(*place))
 
 
 def _bits(shape: Shape, seed: int | None) -> Tensor:

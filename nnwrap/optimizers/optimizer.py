@@ -1,21 +1,25 @@
 """The stages that every optimizer shares. A named optimizer adds only its formula."""
 
 import inspect
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY
-from typing import Any
+from typing import Any, ClassVar
 
-from nnwrap import ops
+from nnwrap import dtypes, ops
 from nnwrap.errors import ConfigError, ShapeError
 from nnwrap.fields import Count, NonNegative, Rate, read
 from nnwrap.graph import Operation, Tensor, Variable, names, nested
-from nnwrap.graph.walk import sources
+from nnwrap.graph.walk import ordered, sources
 from nnwrap.node import ModelNode
+from nnwrap.ops import mode
 from nnwrap.ops.rows import as_rows
-from nnwrap.ops.scatter import PUT, fits
+from nnwrap.ops.scatter import fits
+from nnwrap.optimizers import accumulation, refusal
 from nnwrap.optimizers.schedules import Schedule
-from nnwrap.optimizers.slots import Slots, constrained
+from nnwrap.optimizers.slots import Slots, constrained, with_master_copy
 from nnwrap.pruning import mask_of
+from nnwrap.registry import BUILT_IN
 from nnwrap.regularizers import penalties
 from nnwrap.session import Session
 from nnwrap.storage import select_names
@@ -29,9 +33,11 @@ class Optimizer(ModelNode, abstract=True):
     The stages run in this order: the mean of `accumulate` calls' gradients; `clip_value`, `clip_norm` (each
     gradient's) and `global_clip_norm`; `weight_decay` (but not on the patterns in `no_decay`); the formula, at
     `learning_rate` times `schedule`; each variable's constraints; a moving average with `average_decay`.
+    A step whose loss or gradient is not finite is refused with a CheckError, and changes nothing.
     """
 
     kind = "optimizer"
+    squares_gradients: ClassVar[bool] = True  # so a gradient whose square overflows is refused
     learning_rate: NonNegative = 1e-3
     _: KW_ONLY
     schedule: Schedule | None = None
@@ -68,7 +74,7 @@ class Optimizer(ModelNode, abstract=True):
         session.set_values({self.rate_variable: read(value, NonNegative, "the learning rate")})
 
     def averages(self) -> dict[Variable, Variable]:
-        """Each trained variable's moving average, if `average_decay` is set."""
+        """The moving average of each trained variable and each layer's statistics, if `average_decay` is set."""
         return dict(getattr(self, "_averages", {}))
 
     def delta(self, gradient: Tensor, slots: Slots) -> Tensor:
@@ -83,22 +89,29 @@ class Optimizer(ModelNode, abstract=True):
         """The weight decay that applies to a variable."""
         return 0.0 if variable.name in self._undecayed else self.weight_decay
 
-    def _is_sparse(self, variable: Variable) -> bool:
-        return self.keeps_rows() and not self.decay_of(variable)
+    def is_sparse(self, variable: Variable) -> bool:
+        """Whether a row gradient of this variable updates just its rows."""
+        # What a built-in class promises of its own formula need not hold for the one that overrides it.
+        inherited = self.overrides("delta") and not self.overrides("keeps_rows")
+        return self.keeps_rows() and not inherited and not self.decay_of(variable)
 
     def _slots_for(self, variable: Variable, gradient: Tensor) -> tuple[Slots, Tensor]:
-        rows = as_rows(gradient) if self._is_sparse(variable) else None
+        rows = as_rows(gradient) if self.is_sparse(variable) else None
         slots = Slots(self, variable, rows.indices if rows else None, self._touched.get(variable))
         return slots, ops.cast(rows.merged() if rows else gradient, slots.dtype)
+
+    def _decays(self, variable: Variable) -> tuple[float, float]:
+        """The decay that is added to the gradient, and that which shrinks the weight directly."""
+        return self.decay_of(variable), 0.0
 
     def apply(self, gradients: dict[Variable, Tensor]) -> Any:
         """The Operations that write the new values of the variables and of its own state."""
         operations = []
         for variable, gradient in gradients.items():
             slots, gradient = self._slots_for(variable, gradient)
-            if decay := self.decay_of(variable):
-                gradient = gradient + slots.value * decay
-            slots.assign(variable, slots.value - self.delta(gradient, slots))
+            added, direct = self._decays(variable)
+            delta = self.delta(gradient + slots.value * added if added else gradient, slots)
+            slots.assign(variable, (slots.value * (1 - slots.rate * direct) if direct else slots.value) - delta)
             operations += slots.operations
         return operations
 
@@ -120,7 +133,7 @@ class Optimizer(ModelNode, abstract=True):
             for gradient, variable in pairs:
                 if gradient is not None:
                     gradient.register(f"{variable.name}_grad")
-        return self._step(pairs, [loss])
+        return self._step(pairs, loss)
 
     def _published(self, output: Any) -> Any:
         self._current().updates.append(output)
@@ -129,13 +142,55 @@ class Optimizer(ModelNode, abstract=True):
     def apply_gradients(self, grads_and_vars: Pairs) -> Operation:
         """One step from (gradient, variable) pairs, which may come from another network. None is passed over."""
         with self._entered():
-            return self._step(list(grads_and_vars), [])
+            return self._step(list(grads_and_vars), None)
 
-    def _step(self, pairs: list[tuple[Tensor | None, Variable]], needs: list[Tensor]) -> Operation:
-        gradients = _usable(pairs)
+    def flush(self) -> Operation:
+        """An Operation that applies what `accumulate` has left pending, if anything. Build the step first."""
+        if self.accumulate == 1:
+            return Operation([])
+        if not hasattr(self, "_accumulating"):
+            raise ConfigError("there is nothing to flush before minimize or apply_gradients has been called")
+        gradients, parts, statistics = self._accumulating
+        with self._entered():
+            pending = accumulation.pending(self, gradients, parts)
+            return self._update(pending.gradients, {variable: variable for variable in statistics}, pending)
+
+    def _step(self, pairs: list[tuple[Tensor | None, Variable]], loss: Tensor | None) -> Operation:
+        gradients, losses = _usable(pairs), [] if loss is None else [loss]
         self._undecayed = set(select_names([variable.name for _, variable in pairs], self.no_decay or []))
-        self._touched: dict[Variable, Tensor] = {}
-        gradients, due, always = self._accumulated(gradients)
+        statistics = {} if self.average_decay is None else _statistics([*losses, *gradients.values()])
+        checks = [*map(refusal.finite_loss, losses), self._checked(gradients)]
+        if self.accumulate == 1:
+            update = self._update(gradients, statistics, None)
+        else:
+            parts = [accumulation.Share(gradients, None)] if loss is None else accumulation.shares(loss, gradients)
+            self._accumulating = gradients, parts, list(statistics)
+            pending = accumulation.accumulated(self, gradients, parts)
+            update = self._update(pending.gradients, statistics, pending)
+        return Operation(update, "minimize", trains=True, needs=[*losses, *checks])
+
+    def _checked(self, gradients: dict[Variable, Tensor]) -> Tensor:
+        squared = self.squares_gradients or self.clip_norm is not None or self.global_clip_norm is not None
+        largest = min(dtypes.largest(dtypes.accumulator(variable.dtype)) for variable in gradients)
+        limit = math.sqrt(largest) if squared and self.clip_value is None else math.inf
+        return refusal.finite_gradients(gradients.values(), limit, self.rate)
+
+    def _stays_finite(self, variable: Variable) -> bool:
+        """Whether gradients that pass their check are sure to leave a variable finite.
+
+        Checking its new value is the alternative, but that value can then not be computed in place.
+        """
+        own_code = any(part.module() != BUILT_IN for part in [self, self.schedule or self, *variable.constraints])
+        return not own_code and self.args.get("epsilon") != 0 and variable.dtype != "float16"
+
+    def _update(
+        self,
+        gradients: dict[Variable, Tensor],
+        statistics: Mapping[Variable, Tensor],
+        pending: accumulation.Accumulated | None,
+    ) -> Operation:
+        """All the stages after accumulation. `statistics` has the layers' own new values, to be averaged."""
+        self._touched = pending.touched if pending else {}
         applied = Operation(self.apply(self._clipped(gradients)))
         values: dict[Variable, Tensor] = {}
         for write in applied.writes:
@@ -144,13 +199,19 @@ class Optimizer(ModelNode, abstract=True):
             values[write.variable] = write.value
         for variable in gradients:
             variable.optimized = True
+            if variable in values:
+                values |= with_master_copy(self, variable, values[variable])
             if variable.constraints and variable in values:
                 values[variable] = constrained(variable, values[variable], self._touched.get(variable))
-            if self.average_decay is not None:
-                values |= self._averaged(variable, values.get(variable, variable))
+        if self.average_decay is not None:
+            for variable, new in ({v: values.get(v, v) for v in gradients} | dict(statistics)).items():
+                values |= self._averaged(variable, new)
         values[self.state("step", (), 0, "int64")] = self.step
-        writes = [v.assign(value if due is None else ops.where(due, value, v)) for v, value in values.items()]
-        return Operation([writes, always], "minimize", trains=True, needs=[*needs, *applied.needs])
+        if pending:
+            values = {variable: ops.where(pending.due, value, variable) for variable, value in values.items()}
+        unsure = [values[variable] for variable in gradients if variable in values and not self._stays_finite(variable)]
+        writes = [variable.assign(value) for variable, value in values.items()] + (pending.writes if pending else [])
+        return Operation(writes, needs=[*applied.needs, *([refusal.finite_weights(unsure)] if unsure else [])])
 
     def _averaged(self, variable: Variable, new: Tensor) -> dict[Variable, Tensor]:
         slots = Slots(self, variable)
@@ -159,23 +220,6 @@ class Optimizer(ModelNode, abstract=True):
         value = ops.where(started, new + (average - new) * self.average_decay, new)
         mask = mask_of(variable)  # or a pruned weight would linger in its average
         return {average: value if mask is None else ops.where(mask, value, 0), started: ops.constant(True)}
-
-    def _accumulated(self, gradients: dict[Variable, Tensor]) -> tuple[dict[Variable, Tensor], Tensor | None, Any]:
-        """The mean gradients, whether this call is to apply them, and the writes that every call makes."""
-        if self.accumulate == 1:
-            return gradients, None, []
-        calls = self.state("calls", (), 0, "int64")
-        due, totals, means = calls >= self.accumulate - 1, {calls: calls + 1}, {}
-        for variable, gradient in gradients.items():
-            slots, rows = Slots(self, variable), as_rows(gradient)
-            total = slots.slot("sum")
-            totals[total] = total + gradient
-            means[variable] = totals[total] / self.accumulate
-            if rows and self._is_sparse(variable):
-                touched = slots.slot("touched", False, variable.shape[:1], "bool")
-                marked = PUT(touched, rows.indices, ops.ones_like(rows.indices, "bool"))
-                totals[touched] = self._touched[variable] = marked
-        return means, due, [slot.assign(ops.where(due, False, total)) for slot, total in totals.items()]
 
     def _clipped(self, gradients: dict[Variable, Tensor]) -> dict[Variable, Tensor]:
         pairs: Any = [(gradient, variable) for variable, gradient in gradients.items()]
@@ -186,6 +230,12 @@ class Optimizer(ModelNode, abstract=True):
         if self.global_clip_norm is not None:
             pairs = ops.clip_grads_by_global_norm(pairs, self.global_clip_norm)
         return {variable: gradient for gradient, variable in pairs}
+
+
+def _statistics(roots: list[Tensor]) -> dict[Variable, Tensor]:
+    """The new values of the floats that layers update themselves in a training run of these tensors."""
+    new = mode.new_values(mode.attached_writes(ordered(roots, follow=mode.follow(True)), True))
+    return {v: value for v, value in new.items() if v.dtype in dtypes.FLOATS and not v.carried and not v.trainable}
 
 
 def _usable(pairs: Pairs) -> dict[Variable, Tensor]:

@@ -18,6 +18,7 @@ from nnwrap.optimizers.slots import Slots
 class SGD(Optimizer):
     """Gradient descent, with `momentum` and `nesterov` as in torch.optim. Without them, rows stay sparse."""
 
+    squares_gradients = False
     learning_rate: NonNegative = 0.01
     momentum: Rate = 0.0
     nesterov: bool = False
@@ -99,6 +100,9 @@ class GravesRMSProp(Optimizer):
         squares = slots.average("grad_squared_mean", self.decay2, gradient * gradient)
         return slots.rate * gradient / ops.sqrt(squares - mean * mean + self.epsilon)
 
+    def _stays_finite(self, variable: Variable) -> bool:
+        return False  # that variance can come out negative
+
 
 class _Moments(Optimizer):
     beta1: Rate = 0.9
@@ -109,12 +113,18 @@ class _Moments(Optimizer):
 class Adam(_Moments):
     """Adam as in torch.optim. Every row moves in every step, even if its gradient is zero."""
 
-    def _decays(self, variable: Variable) -> tuple[float, float]:
-        """The decay that is added to the gradient, and that which shrinks the weight directly."""
-        return self.decay_of(variable), 0.0
+    def delta(self, gradient: Tensor, slots: Slots) -> Tensor:
+        """rate * m / (1 - beta1 ** t) / (sqrt(v / (1 - beta2 ** t)) + epsilon)."""
+        mean, squares = slots.average("m", self.beta1, gradient), slots.average("v", self.beta2, gradient * gradient)
+        first, second = (
+            ops.cast(1 - b ** ops.cast(self.step, "float64"), slots.dtype) for b in (self.beta1, self.beta2)
+        )
+        return slots.rate * (mean / first) / (ops.sqrt(squares / second) + self.epsilon)
 
     def apply(self, gradients: dict[Variable, Tensor]) -> Any:
-        """One fused update for each set of variables that share a dtype and a decay."""
+        """One fused update for each set of variables that share a dtype and a decay. It computes what `delta` does."""
+        if self.overrides("delta"):
+            return super().apply(gradients)
         groups: dict[tuple[str, float], list[tuple[Slots, Tensor]]] = {}
         for variable, gradient in gradients.items():
             slots, gradient = self._slots_for(variable, gradient)
@@ -151,8 +161,9 @@ class LazyAdam(Adam):
         """Always: that is what makes it lazy."""
         return True
 
-    def _is_sparse(self, variable: Variable) -> bool:
-        return True  # even weight decay waits until a row is looked up
+    def is_sparse(self, variable: Variable) -> bool:
+        """Even weight decay waits until a row is looked up."""
+        return self.keeps_rows()
 
 
 class Adamax(_Moments):

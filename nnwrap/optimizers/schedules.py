@@ -6,8 +6,9 @@ from dataclasses import KW_ONLY
 from nnwrap import ops
 from nnwrap.errors import ConfigError
 from nnwrap.fields import Count, Index, NonNegative
-from nnwrap.graph import Tensor
+from nnwrap.graph import Input, Tensor, names
 from nnwrap.registry import Component
+from nnwrap.session import Session
 
 
 class Schedule(Component, abstract=True):
@@ -29,6 +30,13 @@ class Schedule(Component, abstract=True):
         step = ops.cast(step, "float64")
         factor = self.build(ops.maximum(step - self.warmup, 0))
         return ops.where(step < self.warmup, (step + 1) / self.warmup, factor) if self.warmup else factor
+
+    def has_ended(self, step: int) -> bool:
+        """Whether the factor is 0 after that many steps, and stays so as far as a sample of later steps shows."""
+        with names.Namespace():
+            later = Input((), dtype="int64")
+            factor = Session("numpy").function(later, self(later))
+        return not any(factor(step + ahead) for ahead in (0, 1, 2, *(3**power for power in range(1, 16))))
 
 
 class Constant(Schedule):

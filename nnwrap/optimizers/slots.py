@@ -4,6 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 from nnwrap import dtypes, ops
 from nnwrap.graph import Operation, Tensor, Variable
+from nnwrap.ops.arithmetic import ADD, SUBTRACT
+from nnwrap.ops.base import CAST
 from nnwrap.ops.indexing import TAKE
 from nnwrap.ops.scatter import PUT
 
@@ -29,6 +31,12 @@ class Slots:
         self.optimizer, self.variable, self.rows, self.touched = optimizer, variable, rows, touched
         self.dtype = dtypes.accumulator(variable.dtype)
         self.value = ops.cast(self.seen(variable), self.dtype)
+        # A half-precision weight would lose small updates, so they add up in a float32 copy of it. The copy stands
+        # only where it rounds to the weight, and so never outlives a value that was loaded or constrained.
+        self._master = self.slot("master") if self.dtype != variable.dtype else None
+        if self._master is not None:
+            master = self.seen(self._master)
+            self.value = ops.where(ops.equal(ops.cast(master, variable.dtype), self.seen(variable)), master, self.value)
         self.rate = ops.cast(optimizer.rate, self.dtype)
         self.operations: list[Operation] = []
 
@@ -57,8 +65,26 @@ class Slots:
 
     def assign(self, variable: Variable, value: Tensor) -> None:
         """Set the touched rows of a variable, or all of it."""
+        if variable is self.variable and self._master is not None:
+            self.assign(self._master, value)
         value = where_rows(self.touched, ops.cast(value, variable.dtype), variable)
         self.operations.append(variable.assign(value if self.rows is None else PUT(variable, self.rows, value)))
+
+
+def _uncast(x: Tensor) -> Tensor:
+    return x.node.inputs[0] if x.node and x.op is CAST else x
+
+
+def with_master_copy(optimizer: "Optimizer", variable: Variable, value: Tensor) -> dict[Variable, Tensor]:
+    """A half-precision write of `variable - change` that bypassed Slots, done again through them."""
+    node = _uncast(value).node
+    if variable.dtype == dtypes.accumulator(variable.dtype) or not node or node.op not in (ADD, SUBTRACT):
+        return {}
+    if _uncast(node.inputs[0]) is not variable:
+        return {}
+    slots = Slots(optimizer, variable)
+    slots.assign(variable, node.op(slots.value, ops.cast(node.inputs[1], slots.dtype)))
+    return {write.variable: write.value for write in Operation(slots.operations).writes}
 
 
 def constrained(variable: Variable, value: Tensor, touched: Tensor | None) -> Tensor:

@@ -18,6 +18,10 @@ _BY_FIRST_AXIS = (
     *("conv", "conv_input", "unfold", "fold", "linear", "bilinear", "bilinear_gradient"),
     *("max_pool", "max_pool_gradient", "sum_pool", "sum_pool_gradient"),
 )
+_ALONG_THEIR_AXES = (  # those that their attrs `axis` and `axes` name
+    *("reduce_sum", "reduce_max", "reduce_min", "argmax", "cumsum", "exp_shift"),
+    *("flip", "concat", "split", "normalize", "normalize_gradient"),
+)
 _HARMLESS = (
     *("identity", "stop_gradient", "by_mode", "with_update", "check", "check_index", "gate", "cast"),
     *("broadcast", "transpose", "reshape"),
@@ -45,7 +49,7 @@ def _mixed_axes(node: Node, place: int) -> Sequence[int]:
         return every[max(each.n_dim for each in node.inputs) - _TRAILING[op.name] :]
     if op.name in _BY_FIRST_AXIS:
         return every if place and op.name != "max_pool_gradient" else every[1:]
-    if "axes" in attrs or "axis" in attrs:
+    if op.name in _ALONG_THEIR_AXES:
         return [*attrs.get("axes", ()), *([attrs["axis"]] if "axis" in attrs else [])]
     return every
 
@@ -121,9 +125,9 @@ class Batch:
         return set(outer[: body.n_carries]) <= {1}
 
 
-def rows_are_independent(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> bool:
-    """Whether, outside training, row i of each output depends only on row i of each input."""
-    batch = Batch(inputs, training=False)
+def rows_are_independent(inputs: Sequence[Tensor], outputs: Sequence[Tensor], training: bool = False) -> bool:
+    """Whether, in that mode, row i of each output depends only on row i of each input."""
+    batch = Batch(inputs, training)
     firsts = [x.dims[:1] for x in inputs]
     if not batch.found or not all(batch.axes(x) == [0] and x.dims[:1] in firsts for x in (*inputs, *outputs)):
         return False

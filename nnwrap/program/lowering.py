@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -13,12 +14,14 @@ from nnwrap.graph import Input, Node, Op, Size, Tensor
 from nnwrap.graph.dims import Symbol, bound, symbols_in
 from nnwrap.graph.origin import originating
 from nnwrap.graph.walk import ordered, sources
-from nnwrap.ops import base, convolution, linalg, logic, mode, reductions, shapes
+from nnwrap.ops import arithmetic, base, convolution, linalg, logic, mode, reductions, shapes
 from nnwrap.ops.autodiff import decomposed
-from nnwrap.ops.checks import CHECK, CHECK_INDEX, checked
+from nnwrap.ops.checks import CHECK, CHECK_INDEX, IN_RANGE
 from nnwrap.ops.indexing import TAKE
 from nnwrap.ops.loops import SCAN, Body, slice_of
-from nnwrap.program.commit import verdict
+from nnwrap.program.commit import GUARD, verdict
+from nnwrap.program.debugging import Blame
+from nnwrap.program.long_sums import shortened
 from nnwrap.program.partition import ALL_REDUCE
 from nnwrap.program.request import label
 from nnwrap.program.simplify import constant_value, fused, simplified
@@ -35,6 +38,7 @@ class Target(Protocol):
     name: str
     eager: bool
     precision: str
+    longest_sum: int
 
     def supports(self, node: Node) -> bool:
         """Whether it has a kernel for this node."""
@@ -58,8 +62,10 @@ class HostCheck:
 class Lowering:
     """Lowers any number of tensors into one shared graph. `new` maps each tensor to its lowered form."""
 
-    def __init__(self, target: Target, training: bool, value_of: Callable[[Symbol], Size], debug: bool = False) -> None:
-        self.target, self.training, self.value_of, self.debug = target, training, value_of, debug
+    def __init__(
+        self, target: Target, training: bool, value_of: Callable[[Symbol], Size], blame: Blame | None = None
+    ) -> None:
+        self.target, self.training, self.value_of, self.blame = target, training, value_of, blame
         self.new: dict[Tensor, Tensor] = {}
         self.fed: set[Tensor] = set()
         self.host_checks: list[HostCheck] = []
@@ -84,8 +90,10 @@ class Lowering:
                 for old, new in zip(node.outputs, outputs, strict=True):
                     if new is not None and old in used and old not in self.new:
                         self.new[old] = new
-                        if watched and self.debug and new.dtype in dtypes.FLOATS:
-                            self.lower([checked(new, ~logic.is_nan(new), f"{node.op.name} gave NaN")])
+                        if watched and self.blame and new.dtype in dtypes.FLOATS:
+                            self.blame.watch(node, inputs, new, lambda x: self.lower([x])[0])
+                        elif watched and self.blame and node.op is IN_RANGE:
+                            self.lower([self.blame.checked_step(new, inputs)])
         return [self._get(root) for root in roots]
 
     def _get(self, x: Tensor) -> Tensor:
@@ -107,13 +115,16 @@ class Lowering:
 
     def _settle(self, node: Node) -> Sequence[Tensor]:
         op, inputs = node.op, node.inputs
-        if (simpler := simplified(node)) is not None or (simpler := self.target.faster(node)) is not None:
-            return self.lower([simpler])
+        for rewrite in (simplified, partial(shortened, longest_sum=self.target.longest_sum), self.target.faster):
+            if (other := rewrite(node)) is not None:
+                return self.lower([other])
         if op is CHECK:
             self.checks.append(node)
             return inputs[:1]
         if op is CHECK_INDEX and self._checked_on_host(node):
             return inputs
+        if op is GUARD:
+            return node.outputs
         if op in _PRODUCTS and self.target.precision == "bfloat16" and inputs[0].dtype == "float32":
             return self.lower([base.cast(op(*(base.cast(x, "bfloat16") for x in inputs), **node.attrs), "float32")])
         values = [constant_value(x) for x in inputs]
@@ -147,13 +158,15 @@ class Lowering:
             self.host_checks.append(HostCheck(x, [] if whole else path, node))
         return x in self.fed
 
-    def _check_steps(self, checks: list[Node], failures: Tensor, reverse: bool) -> None:
+    def _check_steps(self, checks: list[Node], verdicts: Tensor, inputs: list[Tensor], reverse: bool) -> None:
         """Blame the earliest step, since a carry spreads its NaN to every op of the next."""
-        failures = shapes.flip(failures) if reverse else failures
-        first = TAKE(failures, reductions.argmax(failures > 0), axis=0)
+        assert self.blame
+        verdicts = shapes.flip(verdicts, 0) if reverse else verdicts
+        failed, blame = TAKE(verdicts, reductions.argmax(verdicts[:, 0] > 0), axis=0)
+        blame = arithmetic.maximum(blame, self.blame.behind(inputs))
         for number, check in enumerate(checks, 1):
             with originating(check.origin):
-                self.lower([checked(first, ~logic.equal(first, number), check.attrs["message"])])
+                self.lower([self.blame.checked(~logic.equal(failed, number), blame, check.attrs["message"])])
 
     def _loop(self, node: Node, inputs: list[Tensor], used: list[bool], watched: bool) -> Sequence[Tensor | None]:
         old: Body = node.attrs["body"]
@@ -161,15 +174,15 @@ class Lowering:
         carries, sequences, captured = old.split(inputs)
         stand_ins = [Tensor(*x.spec) for x in carries] + [slice_of(x) for x in sequences]
         stand_ins += [x if constant_value(x) is not None else Tensor(*x.spec) for x in captured]
-        inner = Lowering(self.target, self.training, self.value_of, self.debug)
+        inner = Lowering(self.target, self.training, self.value_of, self.blame)
         inner.new.update(zip(old.inputs, inner.lower(stand_ins), strict=True))
         wanted = [i for i in range(len(used)) if i < n or used[i]]
         results = inner.lower([old.outputs[i] for i in wanted], watched)
         if length == 0:
             outputs = [*carries, *self.lower([base.zeros((0, *y.dims), y.dtype) for y in results[n:]])]
         else:
-            # Only a debug run has checks in here. Each step gives the number of its first that fails.
-            failures = inner.lower([verdict(inner.checks)[0]] if inner.checks else [])
+            # Only a debug run has checks in here. Each step gives its verdict on them.
+            failures = inner.lower([verdict(inner.checks)] if inner.checks else [])
             stacked = list(dict.fromkeys(results[n:] + failures))
             read = set(sources(results + failures))
             kept = [i for i, x in enumerate(stand_ins) if i < n or x in read]
@@ -179,6 +192,6 @@ class Lowering:
             self.new.update({y: y for y in ys})
             outputs = [*ys[:n], *(ys[n + stacked.index(y)] for y in results[n:])]
             if failures:
-                self._check_steps(inner.checks, ys[n + stacked.index(failures[0])], node.attrs["reverse"])
+                self._check_steps(inner.checks, ys[n + stacked.index(failures[0])], inputs, node.attrs["reverse"])
         by_place = dict(zip(wanted, outputs, strict=True))
         return [by_place.get(i) for i in range(len(used))]

@@ -14,6 +14,7 @@ from nnwrap.errors import ConfigError
 from nnwrap.graph import Node, Op, Tensor
 from nnwrap.graph.dims import product
 from nnwrap.graph.origin import originating
+from nnwrap.graph.state import freezing
 from nnwrap.graph.walk import ordered, rewrite
 from nnwrap.ops import base, convolution, linalg, lstm, mode, normalization, random
 from nnwrap.ops.autodiff import decomposed
@@ -111,7 +112,10 @@ class _Partition:
         local, whole = ([forms.get(x, x) for x in inputs] for forms in (self.local, self.whole))
         if node.op in (mode.BY_MODE, mode.WITH_UPDATE, CHECK):
             self._same(first, inputs[0])
-            self.local[first] = CHECK(*local, **node.attrs) if node.op is CHECK else local[0]
+            self.local[first] = local[0]
+            if node.op is CHECK:
+                replicated = not any(map(self.batch.axes, inputs[1:]))
+                self.local[first] = CHECK(*local, **node.attrs, replicated=replicated)
             return
         sharded, apart = not self.sharded.isdisjoint(inputs), self.batch.keeps_rows(node)
         normalizes = node.op in (normalization.NORMALIZE, normalization.NORMALIZE_GRADIENT)
@@ -145,7 +149,8 @@ class _Partition:
 def partitioned(request: Request, rows: int, n_workers: int) -> Request:
     """The request of one worker, for a global batch of `rows`. Its last feed is the worker's rank."""
     partition = _Partition(request, rows, n_workers)
-    partition.add([*request.outputs, *request.writes.values(), *request.checks])
+    with freezing(request.frozen):
+        partition.add([*request.outputs, *request.writes.values(), *request.checks])
     return replace(
         request,
         feeds=[*request.feeds, partition.rank],

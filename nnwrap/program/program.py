@@ -6,9 +6,12 @@ from typing import Any
 
 from nnwrap.errors import ConfigError
 from nnwrap.graph import Dims, Node, Tensor, Variable
+from nnwrap.graph.state import freezing
 from nnwrap.graph.walk import sources
+from nnwrap.ops.logic import equal, where
 from nnwrap.ops.random import RUN_KEY, STEP_KEY
 from nnwrap.program import commit
+from nnwrap.program.debugging import Blame
 from nnwrap.program.lowering import HostCheck, Lowering, Target
 from nnwrap.program.request import Request
 from nnwrap.program.schedule import Block, schedule
@@ -47,29 +50,40 @@ class Lowered:
     checks: list[Node]
 
 
-def lowered(request: Request, shapes: Sequence[Dims], target: Target, debug: bool = False) -> Lowered:
-    """Lower a request for feeds of these shapes."""
-    lowering = Lowering(target, request.training, request.sizes(shapes), debug)
+def lowered(
+    request: Request, shapes: Sequence[Dims], target: Target, debug: bool = False, chained: bool = False
+) -> Lowered:
+    """Lower a request for feeds of these shapes. For `chained`, see `commit.HALTED`."""
+    lowering = Lowering(target, request.training, request.sizes(shapes), Blame() if debug else None)
     feeds = [Tensor(tuple(shape), feed.dtype) for feed, shape in zip(request.feeds, shapes, strict=True)]
     for stand_in, feed in zip(feeds, request.feeds, strict=True):
         stand_in.name = feed.name
     lowering.new.update(zip(request.feeds, feeds, strict=True))
     lowering.fed.update(feeds)
     written, n = list(request.writes), len(request.outputs)
-    results = lowering.lower([*request.outputs, *request.writes.values(), *request.checks], watched=True)
+    with freezing(request.frozen):
+        results = lowering.lower([*request.outputs, *request.writes.values(), *request.checks], watched=True)
     outputs, values = results[:n], results[n : n + len(written)]
 
     checks, first = list(lowering.checks), []
     verdict = commit.verdict(checks)
-    [verdict] = lowering.lower([request.agreed(verdict) if request.agreed and checks else verdict])
+    # A check that is the same on every worker needs no round of its own for them to agree.
+    agreed = request.agreed if not all(check.attrs.get("replicated") for check in checks) else None
+    if agreed or not target.eager:
+        [verdict] = lowering.lower([agreed(verdict) if agreed else verdict])
     if target.eager:
-        first = [commit.GUARD(verdict)] if checks else []
+        first = lowering.lower([commit.GUARD(verdict[0] <= 0, *verdict)] if agreed else commit.guards(checks))
     else:
         # From here on a variable stands for itself, even if a given replaced it above.
         lowering.new.update({variable: variable for variable in written})
+        if checks and chained:
+            [verdict] = lowering.lower([where(commit.HALTED, commit.AFTER_A_FAILURE, verdict)])
         outputs += [verdict] if checks else []
-        ok = verdict[0] <= 0 if checks else None
-        values = lowering.lower(commit.compiled_writes(dict(zip(written, values, strict=True)), outputs, ok))
+        ok = equal(verdict[0], 0) if checks else None
+        values = commit.compiled_writes(dict(zip(written, values, strict=True)), outputs, ok)
+        if ok is not None and chained:
+            written, values = [*written, commit.HALTED], [*values, ~ok]
+        values = lowering.lower(values)
     return Lowered(lowering, feeds, written, values, outputs, first, checks)
 
 
@@ -86,6 +100,8 @@ def assemble(parts: Lowered, kept: Container[Tensor] = ()) -> Program:
     return Program(block, parts.written, read, parts.feeds, keys, parts.lowering.host_checks, parts.checks)
 
 
-def make_program(request: Request, shapes: Sequence[Dims], target: Target, debug: bool = False) -> Program:
+def make_program(
+    request: Request, shapes: Sequence[Dims], target: Target, debug: bool = False, chained: bool = False
+) -> Program:
     """The program of a request for feeds of these shapes."""
-    return assemble(lowered(request, shapes, target, debug))
+    return assemble(lowered(request, shapes, target, debug, chained))

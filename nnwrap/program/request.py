@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nnwrap.errors import ConfigError, FeedError, ShapeError
-from nnwrap.graph import Dim, Dims, Node, Operation, Size, Tensor, Variable, Write
+from nnwrap.graph import Dim, Dims, Input, Operation, Size, Tensor, Variable
 from nnwrap.graph.dims import Symbol, bound
-from nnwrap.graph.walk import ordered, rewrite
+from nnwrap.graph.state import freezing
+from nnwrap.graph.walk import ordered, rewrite, sources
 from nnwrap.ops import mode
 from nnwrap.ops.checks import CHECK, CHECK_INDEX
 from nnwrap.ops.rows import as_rows
@@ -27,6 +28,7 @@ class Request:
     checks: list[Tensor]
     givens: Mapping[Tensor, Tensor]
     training: bool
+    frozen: frozenset[Variable] | None = None  # if not just those that were built frozen
     agreed: Callable[[Tensor], Tensor] | None = None
 
     def sizes(self, shapes: Sequence[Dims]) -> Callable[[Symbol], Size]:
@@ -79,43 +81,31 @@ def label(feed: Tensor) -> str:
     return f"the input {feed.name!r}" if feed.name else f"the input {feed}"
 
 
-def _folded(writes: Sequence[Write]) -> dict[Variable, Tensor]:
-    last: dict[Variable, Write] = {}
-    priors: dict[Tensor, Tensor] = {}
-    for write in sorted(writes, key=lambda write: write.serial):
-        variable = write.variable
-        if (
-            variable in last
-            and None not in (write.prior, last[variable].prior)
-            and write.prior is not last[variable].prior
-        ):
-            priors[write.prior] = last[variable].value  # type: ignore[index]
-        elif variable in last:
-            raise ConfigError(
-                f"this run writes to the variable {variable.name!r} twice (at {last[variable].origin.where} and "
-                f"{write.origin.where}). Combine the two into one assignment, or run them one after the other."
-            )
-        last[variable] = write
-    values = [write.value for write in last.values()]
-    for prior in sorted(priors, key=lambda prior: -prior.serial):  # latest call first: each brings in an earlier
-        values = rewrite(values, {prior: priors[prior]})
-    return dict(zip(last, values, strict=True))
-
-
-def _attached(nodes: Sequence[Node], training: bool) -> dict[Write, None]:
-    update = Operation([node.attrs["update"] for node in nodes if node.op is mode.WITH_UPDATE])
-    return {write: None for write in update.writes if training or write.variable.carried}
-
-
 def make_request(
     feeds: Sequence[Tensor],
     outputs: Sequence[Tensor],
     update: Operation,
     givens: Mapping[Tensor, Tensor],
     training: bool | None = None,
+    frozen: frozenset[Variable] | None = None,
 ) -> Request:
     """Settle a run. Unless told, it trains when `update` has an optimizer's step or a layer's own update."""
-    training = update.trains if training is None else training
+    with freezing(frozen):
+        request = _settled(feeds, outputs, update, givens, update.trains if training is None else training)
+    return replace(request, frozen=frozen)
+
+
+def _is_fed(check: Tensor, stop: Mapping[Tensor, Tensor]) -> bool:
+    return all(x in stop for x in sources([check], stop) if isinstance(x, Input))
+
+
+def _settled(
+    feeds: Sequence[Tensor],
+    outputs: Sequence[Tensor],
+    update: Operation,
+    givens: Mapping[Tensor, Tensor],
+    training: bool,
+) -> Request:
     stop = {feed: feed for feed in feeds} | dict(givens)
     if update.trains and (sparse := [x for x in stop if as_rows(x)]):
         raise ConfigError(
@@ -127,13 +117,14 @@ def make_request(
             raise ShapeError(f"givens cannot replace {old} by a value of shape {given.shape}")
     follow = mode.follow(training)
     nodes = ordered([*outputs, *(write.value for write in update.writes), *update.needs], stop, follow)
-    wanted = update.writes | _attached(nodes, training)
+    wanted = update.writes | mode.attached_writes(nodes, training)
     # A given is computed as it was built, without the replacements, and so are its checks and updates.
-    in_givens = _attached(ordered(givens.values(), set(feeds), follow), training)
-    writes = _folded([write for write in wanted | in_givens if write.prior is None or not write.variable.frozen])
-    checks = [node.outputs[0] for node in nodes if node.op in (CHECK, CHECK_INDEX)]
+    in_givens = mode.attached_writes(ordered(givens.values(), set(feeds), follow), training)
+    writes = mode.new_values(wanted | in_givens)
+    checks = [node for node in nodes if node.op in (CHECK, CHECK_INDEX)]
+    needed = [node.outputs[0] for node in checks if not node.attrs.get("optional") or _is_fed(node.outputs[0], stop)]
     changed = {write.variable: writes[write.variable] for write in wanted if write.variable in writes}
-    groups = [list(outputs), list(changed.values()), checks]
+    groups = [list(outputs), list(changed.values()), needed]
     if givens:
         new = iter(rewrite([x for group in groups for x in group], stop))
         groups = [[next(new) for _ in group] for group in groups]

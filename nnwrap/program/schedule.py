@@ -53,6 +53,7 @@ class Block:
     inputs: Sequence[Tensor]
     steps: list[Step]
     outputs: Sequence[Tensor]
+    first_write: Step | None = None  # no step before it changes a variable
 
 
 def _operands(node: Node) -> Sequence[Tensor]:
@@ -156,4 +157,4 @@ def schedule(
         step.frees = [x for x in dict.fromkeys([*step.inputs, *step.outputs]) if x not in alive]
         alive.update(step.inputs)
         busy.update(buffers)
-    return Block(inputs, order, results)
+    return Block(inputs, order, results, next(iter(steps[1]), None))

@@ -1,19 +1,19 @@
 """One kind of run as a callable: it checks its feeds, and compiles once for each set of shapes."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from nnwrap import dtypes
-from nnwrap.backends.base import FailedCheckError, Runner, Started
+from nnwrap.backends.base import FailedCheckError, InterruptedWriteError, Runner, Started
 from nnwrap.dtypes import Array
-from nnwrap.errors import BackendError, CheckError, Error, FeedError, located
+from nnwrap.errors import BackendError, CheckError, Error, FeedError, NotFiniteError
 from nnwrap.graph import Node, Tensor, nested
 from nnwrap.interrupts import Uninterrupted
 from nnwrap.ops.random import RUN_KEY, key_of
 from nnwrap.program import Program, Request, make_program
+from nnwrap.program.commit import AFTER_A_FAILURE, HALTED
 from nnwrap.program.lowering import HostCheck
 from nnwrap.program.request import label
 
@@ -25,17 +25,22 @@ _REPEATED_WORK = 10**9  # multiplications in one call: a few tens of millisecond
 _INT64, _UINT64 = np.dtype(np.int64), np.dtype(np.uint64)
 
 
-def _refuse(check: Node, value: Any, last: int, prefix: str = "") -> NoReturn:
-    message = check.attrs["message"].replace("{value}", str(value)).replace("{last}", str(last))
-    with located(*check.origin):
-        raise CheckError(prefix + message) from None
+def _refusal(check: Node, value: Any, last: int, prefix: str = "") -> CheckError:
+    origin, message = check.origin, check.attrs["message"].replace("{value}", str(value)).replace("{last}", str(last))
+    if explain := check.attrs.get("explain"):
+        origin, message = explain(origin, value)
+    error = (NotFiniteError if check.attrs.get("refuses_step") else CheckError)(prefix + message)
+    error.where, error.layer = origin
+    return error
 
 
-def _judge(verdict: Any, checks: list[Node]) -> None:
-    if verdict[0]:
-        check = checks[int(verdict[0]) - 1]
-        exact = check.inputs[2].dtype not in dtypes.FLOATS
-        _refuse(check, int(verdict[1]) if exact else verdict[1], check.attrs["last"])
+def _judged(verdict: Any, checks: list[Node]) -> CheckError:
+    """The error of a verdict that is a failure."""
+    if verdict[0] == AFTER_A_FAILURE:
+        return CheckError("a run that was started before this one failed a check, so this one changed nothing")
+    check = checks[int(verdict[0]) - 1]
+    exact = check.inputs[2].dtype not in dtypes.FLOATS
+    return _refusal(check, int(verdict[1]) if exact else verdict[1], check.attrs["last"])
 
 
 def as_feed(value: Any, feed: Tensor) -> Array:
@@ -62,16 +67,24 @@ class Function:
         return results[0] if self._single else nested.like(self.outputs, results)
 
     def run(self, values: Sequence[Any], repeats: int | None = None) -> Sequence[Array]:
-        """The flat list of results. With `repeats`, several runs in one call, on stacked values."""
+        """The flat list of results. With `repeats`, several runs in one call, on stacked values.
+
+        If one of those fails a check, the runs before it stand, and the error's `completed` has their results.
+        """
         return self._run(values, repeats, True)  # type: ignore[return-value]
 
     def start(self, values: Sequence[Any], repeats: int | None = None) -> Started:
-        """`run`, but a GPU may return a function that waits for the list. Until then `values` must not change."""
+        """`run`, but a GPU may return a function that waits for the list. Until then `values` must not change.
+
+        Call those functions in order. If one raises a CheckError, the runs started after it have changed nothing.
+        """
         return self._run(values, repeats, False)
 
     def _run(self, values: Sequence[Any], repeats: int | None, wait: bool) -> Started:
         feeds = self.arrays(values)
         session = self.session
+        if repeats and session.backend.eager:
+            return self._in_turn(feeds, repeats)
         with session.lock:
             program, run = self._prepared(feeds, repeats)
             for check in program.host_checks:
@@ -83,34 +96,73 @@ class Function:
                 feeds += [self._keys(key, repeats) for key in program.keys]
             if not (program.written or program.checks or training):
                 session.other_step += (repeats or 1) if program.keys else 0
-                results = run(session.values, feeds)
+                results = self._guarded(program, run, session.values, feeds)
                 return results() if callable(results) and wait else results
             with Uninterrupted():
                 results = self._guarded(program, run, session.values, feeds)
-                if callable(results):
-                    finish: Any = partial(self._guarded, program, results)
-                    results = finish() if wait or program.checks else finish
-                if training:
-                    session.step += repeats or 1
-                else:
-                    session.other_step += (repeats or 1) if program.keys else 0
-            return results
+                first = self._step()
+                self._set_step(program, first + (repeats or 1))
+                if not callable(results):
+                    return self._accepted(program, first, repeats, results)
+                waiting = results
 
-    def _program(self, shapes: Sequence[tuple[int, ...]]) -> Program:
-        key = tuple(shapes)
+                def finish() -> Sequence[Array]:
+                    with session.lock, Uninterrupted():
+                        return self._accepted(program, first, repeats, self._guarded(program, waiting))  # type: ignore[arg-type]
+
+                return finish() if wait else finish
+
+    def _in_turn(self, feeds: list[Array], repeats: int) -> Sequence[Array]:
+        """Repeated runs on an eager backend, which gains nothing from making them in one call."""
+        results: list[Sequence[Array]] = []
+        try:
+            for i in range(repeats):
+                results.append(self.run([x[i] for x in feeds]))
+        except CheckError as error:
+            error.completed = [np.stack(each) for each in zip(*results, strict=True)]
+            raise
+        return [np.stack(each) for each in zip(*results, strict=True)]
+
+    def _step(self) -> int:
+        return self.session.step if self.request.training else self.session.other_step
+
+    def _set_step(self, program: Program, step: int) -> None:
+        if self.request.training:
+            self.session.step = step
+        elif program.keys:
+            self.session.other_step = step
+
+    def _accepted(self, program: Program, first: int, repeats: int | None, results: Sequence[Array]) -> Sequence[Array]:
+        """The outputs of the runs that began at step `first`, unless a compiled backend's verdict is a failure."""
+        if not program.checks or self.session.backend.eager:
+            return results
+        *outputs, verdicts = results
+        if not (verdicts[:, 0].any() if repeats else verdicts[0]):
+            return outputs
+        done = int(np.flatnonzero(verdicts[:, 0])[0]) if repeats else 0
+        self._set_step(program, min(first + done, self._step()))
+        if HALTED in program.written:
+            self.session.initialize(HALTED, reset=True)
+        error = _judged(verdicts[done] if repeats else verdicts, program.checks)
+        error.completed = [y[:done] for y in outputs] if done else []
+        raise error
+
+    def _program(self, shapes: Sequence[tuple[int, ...]], repeated: bool = False) -> Program:
+        backend = self.session.backend
+        key = tuple(shapes), not backend.eager and (repeated or backend.gpu is not None)
         if self._last[0] != key:
-            self._last = key, make_program(self.request, shapes, self.session.backend, self.session.debug)
+            self._last = key, make_program(self.request, shapes, backend, self.session.debug, chained=key[1])
         return self._last[1]  # type: ignore[no-any-return]
 
     def useful_repeats(self, values: Sequence[Any]) -> int:
         """How many runs on values like these are worth making in one call."""
+        if self.session.backend.eager:
+            return 1
         program = self._program([x.shape for x in self.arrays(values)])
-        if program.checks or any(check.path for check in program.host_checks):
+        if any(check.path for check in program.host_checks):
             return 1
         if self.session.backend.gpu is not None:  # one transfer and one wait then serve many steps
             return max(30 * _REPEATED_WORK // max(program.work(), 1), 1)
-        if self.session.backend.eager:
-            return 1
         if any(step.op.name.startswith("conv") for step in program.block.steps):
             return 1  # inside a loop, XLA's convolutions on a CPU are ten times as slow
         repeats = _REPEATED_WORK // max(program.work(), 1)
@@ -142,7 +194,7 @@ class Function:
         return repeats, *[x.shape for x in feeds]
 
     def _compile(self, shapes: Sequence[tuple[int, ...]], repeats: int | None) -> tuple[Program, Runner]:
-        program = self._program(shapes)
+        program = self._program(shapes, repeats is not None)
         self.session.initialize(program.written + program.read)
         return program, self.session.backend.runner(program, repeats)
 
@@ -163,31 +215,29 @@ class Function:
         size, ignore = check.node.attrs["size"], check.node.attrs["ignore"]
         # Seen as unsigned, a negative index is too large, so one pass checks both ends.
         if index.dtype != _INT64 or np.maximum.reduce(index.view(_UINT64), None, initial=0) >= size:
-            wrong = index[~((index >= 0) & (index <= size - 1))]
+            ok = (index >= 0) & (index <= size - 1)
+            wrong = index[~(ok & (np.floor(index) == index)) if check.node.attrs.get("whole") else ~ok]
             wrong = wrong if ignore is None else wrong[wrong != ignore]
             if wrong.size:
-                _refuse(check.node, wrong[0], size - 1, f"in {label(check.feed)}, ")
+                raise _refusal(check.node, wrong[0], size - 1, f"in {label(check.feed)}, ")
 
     def _keys(self, key: Tensor, repeats: int | None) -> Array:
         session, training = self.session, self.request.training
-        seed, step = session.seed if key is RUN_KEY else None, session.step if training else session.other_step
+        seed, step = session.seed if key is RUN_KEY else None, self._step()
         keys = [key_of(seed, training, step + i) for i in range(repeats or 1)]
         return np.array(keys if repeats else keys[0], np.int64)
 
     def _guarded(self, program: Program, call: Callable[..., Started], *args: Any) -> Started:
         try:
-            results = call(*args)
+            return call(*args)
         except FailedCheckError as failure:
-            _judge(failure.args[0], program.checks)
-        except Exception as error:
-            if program.written and not isinstance(error, Error):
-                self.session.fault = (
-                    f"an earlier run failed while it was writing variables ({type(error).__name__}), so their "
-                    "values cannot be trusted. Load them again, or call initialize(reset=True)."
-                )
-                self.session.suspect.update(program.written)
-            raise
-        if program.checks and not self.session.backend.eager and not callable(results):
-            _judge(results[-1], program.checks)
-            return results[:-1]
-        return results
+            raise _judged(failure.args[0], program.checks) from None
+        except InterruptedWriteError as interruption:
+            error: Any = interruption.__cause__
+        if program.written:
+            self.session.fault = (
+                f"an earlier run failed while it was writing variables ({type(error).__name__}), so their "
+                "values cannot be trusted. Load them again, or call initialize(reset=True)."
+            )
+            self.session.suspect.update(set(program.written) - {HALTED})
+        raise error

@@ -6,11 +6,13 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
-from nnwrap import settings, storage
+import numpy as np
+
+from nnwrap import dtypes, settings, storage
 from nnwrap.backends import open_backend
 from nnwrap.backends.teams import join_team
 from nnwrap.dtypes import Array
-from nnwrap.errors import BackendError, ConfigError, FileError, located
+from nnwrap.errors import BackendError, ConfigError, FileError, listed, located
 from nnwrap.fields import read
 from nnwrap.graph import Operation, Tensor, Variable, names, nested
 from nnwrap.graph.origin import originating
@@ -22,6 +24,14 @@ from nnwrap.storage.contents import FilePath
 
 MOST_FUNCTIONS = 64
 _CLOSED = "this session is closed"
+
+
+def is_spoiled(variable: Variable, array: Array) -> bool:
+    """Whether a weight, or a layer's statistic, is not finite. One that starts at infinity may stay there."""
+    is_weight = variable.trainable or variable.frozen or (variable.origin.layer is not None and not variable.carried)
+    if not is_weight or variable.dtype not in dtypes.FLOATS or np.isfinite(array).all():
+        return False
+    return bool(np.isnan(array).any() or np.isfinite(getattr(variable.initializer, "value", 0)).all())
 
 
 class Session:
@@ -51,6 +61,7 @@ class Session:
         if self.team and device is None and self.backend.count_gpus() > 1:
             self.backend = open_backend(name, f"gpu:{os.environ.get('LOCAL_RANK', 0)}", precision)
         self.graph = names.get_namespace()
+        self.frozen: set[Variable] | None = None  # a Network's own choice, in place of how the variables were built
         self.step = 0  # training runs so far
         self.other_step = 0  # other runs that drew random numbers
         self.values: dict[Variable, Any] = {}
@@ -87,7 +98,13 @@ class Session:
         update = Operation(nested.mapped(lambda each: self._named(("operation",), each), updates))
         pairs = [(self._tensor(old), new) for old, new in (givens or {}).items()]
         replaced = {old: fitted(new, old, getattr(new, "dims", old.dims)) for old, new in pairs}
-        return Function(self, make_request(feeds, nested.leaves(outputs), update, replaced, training), outputs)
+        frozen = None if self.frozen is None else frozenset(self.frozen)
+        return Function(self, make_request(feeds, nested.leaves(outputs), update, replaced, training, frozen), outputs)
+
+    def forget_functions(self) -> None:
+        """Have `run` compile anew, as it must once `frozen`, `debug` or the precision has changed."""
+        with self.lock:
+            self._functions.clear()
 
     def run(
         self,
@@ -156,6 +173,8 @@ class Session:
             self.fault = self.fault if self.suspect else None
 
     def _by_name(self, variables: Any) -> dict[str, Variable]:
+        if variables is None:  # a Network may have renamed some since, but here they keep their names
+            return dict(self.graph.stores["variable"])
         found: dict[str, Variable] = {}
         for variable in self._variables(variables):
             if found.setdefault(variable.name, variable) is not variable:
@@ -181,20 +200,29 @@ class Session:
         """Set variables from arrays keyed by full name: all of them, or if any does not fit, none.
 
         If `strict`, the names must be just those of `variables`, by default all in the namespace. To load a
-        part, pass `only` (patterns), `rename` (a dict of prefixes) or `strict=False`, and read the report.
+        part, pass `only` or `skip` (patterns), `rename` (a dict of prefixes) or `strict=False`, and read the
+        report. Weights that are not finite are refused.
         """
+        matched, report = self._matched(dataset, cast, strict, variables, **options)
+        if spoiled := [variable.name for variable, array in matched.items() if is_spoiled(variable, array)]:
+            raise FileError(f"these parameters hold NaN or infinity, so nothing was loaded: {listed(spoiled)}")
+        self._store(matched)
+        return report
+
+    def _matched(
+        self, dataset: Mapping[Any, Any], cast: bool, strict: bool, variables: Any, **options: Any
+    ) -> tuple[dict[Variable, Array], storage.LoadReport]:
         if isinstance(dataset, str | os.PathLike | Sequence):
             raise ConfigError("expected a dict from each name to its array. For a file, use load_from_file.")
         by_name = self._by_name(variables)
         expected = {name: (variable.shape, variable.dtype) for name, variable in by_name.items()}
         arrays = {getattr(key, "name", key): dataset[key] for key in dataset}
         matched, report = storage.match_parameters(arrays, expected, cast=cast, strict=strict, **options)
-        self._store({by_name[name]: array for name, array in matched.items()})
-        return report
+        return {by_name[name]: array for name, array in matched.items()}, report
 
     def set_values(self, values: Mapping[Any, Any]) -> None:
-        """Set just the given variables, keyed by themselves or by name. Nothing is recompiled."""
-        self.load_dataset(values, variables=list(values))
+        """Set just the given variables, keyed by themselves or by name, to any values. Nothing is recompiled."""
+        self._store(self._matched(values, True, True, list(values))[0])
 
     def load_from_file(
         self,
@@ -212,7 +240,8 @@ class Session:
         contents = storage.read_file(filepath, optimizer=options.get("variables") is None)
         known, only = self.graph.stores["variable"], options.setdefault("only", var_names)
         with located(str(filepath)):
-            contents = Session.converted(self.graph, contents, origin, rename=options.get("rename"), only=only)
+            choices = {key: options.get(key) for key in ("rename", "only", "skip")}
+            contents = Session.converted(self.graph, contents, origin, **choices)
             if only is None or any(known[name].n_dim == 2 for name in storage.select_names(known, only)):
                 self.check_layout(contents.tags)
             arrays = contents.parameters | {name: x for name, x in contents.optimizer.items() if name in known}

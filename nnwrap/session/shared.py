@@ -10,6 +10,7 @@ from nnwrap import dtypes
 from nnwrap.backends.base import Runner, Started, State
 from nnwrap.backends.teams import Team
 from nnwrap.dtypes import Array
+from nnwrap.errors import FeedError
 from nnwrap.program import Program
 from nnwrap.program.partition import partitioned, share_size
 from nnwrap.program.stages import make_stages
@@ -30,6 +31,8 @@ class SharedFunction(Function):
         self.team, self._rows = team, 0
 
     def _run(self, values: Sequence[Any], repeats: int | None, wait: bool) -> Started:
+        if len({np.shape(x)[:1] for x in values}) > 1:
+            raise FeedError("to be shared among workers, all the arrays of a batch need equal numbers of rows")
         return self.run_share([np.take(x, share_of(len(values[0]), self.team), 0) for x in values], len(values[0]))
 
     def run_share(self, values: Sequence[Any], rows: int) -> Started:

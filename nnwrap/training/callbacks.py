@@ -2,10 +2,9 @@
 
 from typing import TYPE_CHECKING
 
-import numpy as np
-
-from nnwrap import dtypes, storage
+from nnwrap import storage
 from nnwrap.errors import CheckError
+from nnwrap.session.session import is_spoiled
 from nnwrap.storage.contents import FilePath
 
 if TYPE_CHECKING:
@@ -42,7 +41,7 @@ class Callback:
 class Checkpoint(Callback):
     """Saves to a path or a Saver: every `seconds`, on Ctrl-C and at the end. `fit(resume=True)` goes on from it.
 
-    With `every_epoch`, it saves after each epoch too. Values that are not finite are never saved.
+    With `every_epoch`, it saves after each epoch too. Weights that are not finite are never saved.
     """
 
     writes = True
@@ -52,9 +51,9 @@ class Checkpoint(Callback):
 
     def _save(self, net: "Network") -> None:
         contents = net.snapshot()
-        for name, array in (*contents.parameters.items(), *contents.optimizer.items()):
-            if array.dtype.name in dtypes.FLOATS and not np.isfinite(array).all():
-                raise CheckError(f"{name} is no longer finite, so the last checkpoint stays. Lower the learning rate.")
+        for variable in net.variables:
+            if is_spoiled(variable, contents.parameters[variable.name]):
+                raise CheckError(f"{variable.name} is no longer finite, so the last checkpoint stays")
         if isinstance(self.target, storage.Saver):
             self.target.save(contents, net.step)
         else:

@@ -1,67 +1,49 @@
 """Rows in, batches out: from arrays in memory, from files larger than memory, or from an iterable."""
 
 import math
-import mmap
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from itertools import islice, pairwise
 from typing import Any
 
-import h5py
 import numpy as np
+import xxhash
 
+from nnwrap import dtypes
 from nnwrap.dtypes import Array
-from nnwrap.errors import FeedError, listed
+from nnwrap.errors import FeedError
 from nnwrap.storage.threads import Job
-from nnwrap.training.objective import Columns, title
+from nnwrap.training.objective import Columns
+from nnwrap.training.sources import as_arrays, common_rows, in_memory, is_lazy, read_rows, unequal_rows
 
 BLOCK_BYTES = 2**19  # read from a file in one piece
 WINDOW_BYTES = 2**25  # read from a file and shuffled together
 
 
-def is_lazy(array: Any) -> bool:
-    """Whether an array is in a file, and so should be read a part at a time."""
-    return isinstance(array, np.memmap | h5py.Dataset)
-
-
-def as_arrays(columns: Columns) -> tuple[Columns, int]:
-    """The columns as arrays, and their common number of rows."""
-    arrays = {}
-    for key, value in columns.items():
-        try:
-            arrays[key] = value if is_lazy(value) else np.asarray(value)
-            if arrays[key].dtype == object and arrays[key] is not value:  # a data frame with columns of several types
-                arrays[key] = np.array(arrays[key].tolist())
-        except (ValueError, TypeError, RuntimeError) as error:
-            reason = "its rows differ in length. Pad them to one length." if "inhomogeneous" in str(error) else error
-            raise FeedError(f"{title(key)} is not an array of numbers: {reason}") from None
-        if not arrays[key].shape:
-            raise FeedError(f"{title(key)} must be an array with a row for each sample, got {value!r:.60}")
-    if len({array.shape[0] for array in arrays.values()}) != 1:
-        lengths = listed(f"{title(key)} has {array.shape[0]}" for key, array in arrays.items())
-        raise FeedError(f"the data must have equal numbers of rows, but {lengths or 'there is none'}")
-    return arrays, next(iter(arrays.values())).shape[0]
-
-
-def read_rows(array: Any, start: int, stop: int) -> Array:
-    """Some consecutive rows, in memory."""
-    if not isinstance(array, np.memmap):
-        return np.asarray(array[start:stop])
-    rows = np.array(array[start:stop])
-    if array.mode != "c" and (pages := getattr(array, "_mmap", None)):
-        pages.madvise(mmap.MADV_DONTNEED)  # or the process would come to hold the whole file
-    return rows
+def fingerprint(columns: Columns, earlier: str = "") -> str:
+    """A hash of a sample of the values, and of an `earlier` hash, by which a resumed run knows its data again."""
+    digest = xxhash.xxh3_64(earlier.encode())
+    with np.errstate(all="ignore"):
+        for array in columns.values():
+            digest.update(array.flat[:: array.size // 509 | 1].astype(np.float32).tobytes())
+    return digest.hexdigest()
 
 
 class Table:
-    """Columns of equal length, or with `rows`, just those rows of them."""
+    """Columns of equal length, or with `rows`, just those rows of them. A scalar goes with every batch.
+
+    `blocks` says how it is shuffled: freely if it is empty, and else it has the rows in a block and in a window.
+    """
 
     def __init__(self, columns: Columns, rows: Array | None = None) -> None:
-        self.columns, total = as_arrays(columns)
+        self.columns = as_arrays(columns)
+        if (total := common_rows(self.columns)) is None:
+            raise unequal_rows(self.columns)
         self.rows = np.arange(total) if rows is None else rows
         self.row_bytes = max(sum(math.prod(x.shape[1:]) * x.dtype.itemsize for x in self.columns.values()), 1)
         if total * self.row_bytes <= WINDOW_BYTES:
-            self.columns = {key: np.asarray(array) for key, array in self.columns.items()}
+            self.columns = in_memory(self.columns)
         self.lazy = any(map(is_lazy, self.columns.values()))
+        self.blocks = [max(size // self.row_bytes, 1) for size in (BLOCK_BYTES, WINDOW_BYTES)] if self.lazy else []
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -74,29 +56,43 @@ class Table:
         order = rng.permutation(self.rows) if rng else self.rows
         return Table(self.columns, np.sort(order[:-count])), Table(self.columns, np.sort(order[-count:]))
 
+    def fingerprint(self) -> str:
+        """A hash of some rows from all over it."""
+        return fingerprint(self.take(self.rows[:: len(self) // 32 + 1]))
+
     def take(self, rows: Array) -> Columns:
         """Those rows of each column."""
-        if not self.lazy:
+        return {key: self._take(array, rows) for key, array in self.columns.items()}
+
+    def _take(self, array: Any, rows: Array) -> Any:
+        if not array.shape:
+            return array
+        if dtypes.is_sparse(array):
+            return array[rows].toarray()
+        if not is_lazy(array):
             # `take` is faster, but would first copy all of an array in another layout, such as a data frame's.
-            return {key: x.take(rows, 0) if x.flags.c_contiguous else x[rows] for key, x in self.columns.items()}
-        order = np.argsort(rows)
-        per_block = max(BLOCK_BYTES // self.row_bytes, 1)
-        runs = np.split(order, np.flatnonzero(np.diff(rows[order] // per_block)) + 1)
-        taken = {key: np.empty((len(rows), *x.shape[1:]), x.dtype) for key, x in self.columns.items()}
-        for places in runs if len(rows) else ():
+            return array.take(rows, 0) if array.flags.c_contiguous else array[rows]
+        order, per_block = np.argsort(rows), max(BLOCK_BYTES // self.row_bytes, 1)
+        taken = np.empty((len(rows), *array.shape[1:]), array.dtype)
+        for places in np.split(order, np.flatnonzero(np.diff(rows[order] // per_block)) + 1) if len(rows) else ():
             wanted = rows[places]
-            for key, array in self.columns.items():
-                taken[key][places] = read_rows(array, wanted[0], wanted[-1] + 1)[wanted - wanted[0]]
+            taken[places] = read_rows(array, wanted[0], wanted[-1] + 1)[wanted - wanted[0]]
         return taken
 
-    def _order(self, rng: np.random.Generator | None, window: int) -> Array:
-        if rng is None or not self.lazy:
+    def _window_ends(self) -> list[int]:
+        """The windows are alike in size, since a small last one would hold only a block or two."""
+        count = math.ceil(len(self) / (self.blocks[1] if self.blocks else max(WINDOW_BYTES // self.row_bytes, 1)))
+        return [len(self) * (i + 1) // count for i in range(count)]
+
+    def order(self, rng: np.random.Generator | None) -> Array:
+        """The rows in the order of one epoch, which depends on nothing but `rng` and the data."""
+        if rng is None or not self.blocks:
             return rng.permutation(self.rows) if rng else self.rows
         # A file is read in blocks, in random order, and the rows are shuffled within each window of blocks.
-        blocks = np.array_split(self.rows, max(len(self) // max(BLOCK_BYTES // self.row_bytes, 1), 1))
+        blocks = np.array_split(self.rows, max(len(self) // self.blocks[0], 1))
         order = np.concatenate([blocks[i] for i in rng.permutation(len(blocks))])
-        for start in range(0, len(order), window):
-            rng.shuffle(order[start : start + window])
+        for start, stop in pairwise([0, *self._window_ends()]):
+            rng.shuffle(order[start:stop])
         return order
 
     def groups(
@@ -105,20 +101,37 @@ class Table:
         rng: np.random.Generator | None = None,
         skip: int = 0,
         pick: Callable[[int], Array] | None = None,
+        last: int = 0,
     ) -> Iterator[Columns]:
-        """All rows after the first `skip`, in groups that end at multiples of `size`.
+        """All rows after the first `skip`, in groups that end at multiples of `size`; the `last` rows make their own.
 
         With `pick`, a group of n rows holds just those at `pick(n)`, and no others are taken.
         """
-        window = size * max(WINDOW_BYTES // self.row_bytes // size, 1) if self.lazy else size
-        order = self._order(rng, window)
-        for start in range(skip - skip % window, len(order), window):
-            parts = [order[max(low, skip) : low + size] for low in range(start, min(start + window, len(order)), size)]
-            parts = [part[pick(len(part))] if pick else part for part in parts if len(part)]
-            held, low = self.take(np.concatenate(parts or [order[:0]])), 0
-            for part in parts:
-                yield {key: array[low : low + len(part)] for key, array in held.items()}
-                low += len(part)
+        order = self.order(rng)
+        ends = {*range(size, len(order) - last, size), len(order) - last, len(order)}
+        spans = pairwise([skip, *sorted(end for end in ends if end > skip)])
+        places = (np.arange(start, stop) if pick is None else start + pick(stop - start) for start, stop in spans)
+        return self._read(order, list(places)) if self.lazy else (self.take(order[each]) for each in places)
+
+    def _read(self, order: Array, groups: Sequence[Array]) -> Iterator[Columns]:
+        """The rows at some rising places in `order`, read a window at a time, so that no block is read twice."""
+        wanted = np.concatenate(groups) if groups else order[:0]
+        windows = iter(np.split(order[wanted], np.searchsorted(wanted, self._window_ends())))
+        held, start, stop = dict[Any, Array](), 0, 0
+        for group in groups:
+            parts, missing = [], len(group)
+            while missing:
+                if start == stop:
+                    held.clear()
+                    rows = next(windows)
+                    held, start, stop = self.take(rows), 0, len(rows)
+                count = min(missing, stop - start)
+                parts.append({key: read_rows(array, start, start + count) for key, array in held.items()})
+                start, missing = start + count, missing - count
+            yield {
+                key: np.concatenate([part[key] for part in parts]) if len(parts) > 1 and array.shape else array
+                for key, array in parts[-1].items()
+            }
 
 
 def read_ahead(groups: Iterator[Columns]) -> Iterator[Columns]:
@@ -136,36 +149,58 @@ def read_ahead(groups: Iterator[Columns]) -> Iterator[Columns]:
         job.done.wait()
 
 
+def batches_of(source: Any) -> Iterable[Any]:
+    """The batches of an iterable, or of a function that returns one."""
+    batches = source if isinstance(source, Iterable) else source()
+    if not isinstance(batches, Iterable):
+        raise FeedError(f"a function given as data must return batches to iterate over, got {batches!r:.60}")
+    return batches
+
+
+def _depth(value: Any) -> int | None:
+    """How many axes an array, or nested lists around arrays or numbers, has at its start."""
+    depth = 0
+    while isinstance(value, list | tuple) and value:
+        value, depth = value[0], depth + 1
+    return None if isinstance(value, Mapping) else depth + len(getattr(value, "shape", ()))
+
+
+def batch_parts(batch: Any, rank: int | None) -> Sequence[Any]:
+    """A batch as (x,), (x, y) or (x, y, sample_weight). `rank` is that of the model's input, if it has just one."""
+    parts = batch if isinstance(batch, tuple | list) and (rank is None or _depth(batch) != rank) else [batch]
+    if not 1 <= len(parts) <= 3:
+        raise FeedError(f"a batch must be x, (x, y) or (x, y, sample_weight); got {len(parts)} items")
+    return parts
+
+
 class Stream:
     """Batches that the user makes: an iterable, or a function that returns one for each epoch."""
 
-    def __init__(self, source: Any, columns: Callable[..., Columns]) -> None:
-        self.source, self._columns = source, columns
+    def __init__(self, source: Any, columns: Callable[..., Columns], rank: int | None) -> None:
+        self.source, self._columns, self._rank = source, columns, rank
         self.once = isinstance(source, Iterator)
         try:
             self.length = len(source) if isinstance(source, Sized) else None
         except TypeError:  # a pipeline that cannot know
             self.length = None
 
-    def batches(self, skip: int = 0) -> Iterator[Columns]:
-        """Each batch after the first `skip`, as columns."""
-        batches = self.source if isinstance(self.source, Iterable) else self.source()
-        if not isinstance(batches, Iterable):
-            raise FeedError(f"a function given as data must return batches to iterate over, got {batches!r:.60}")
-        for batch in islice(batches, skip, None):
-            parts = batch if isinstance(batch, tuple | list) else [batch]
-            if not 1 <= len(parts) <= 3:
-                raise FeedError(f"a batch must be x, (x, y) or (x, y, sample_weight); got {len(parts)} items")
-            yield as_arrays(self._columns(*parts))[0]
+    def batches(self) -> Iterator[tuple[Columns, str]]:
+        """Each batch as columns, with the fingerprint of it and all before it."""
+        seen = ""
+        for batch in batches_of(self.source):
+            columns = in_memory(as_arrays(self._columns(*batch_parts(batch, self._rank))))
+            yield columns, (seen := fingerprint(columns, seen))
 
 
-def is_stream(x: Any, y: Any) -> bool:
-    """Whether `x` yields batches, rather than holding rows."""
+def is_stream(x: Any, y: Any, rank: int | None) -> bool:
+    """Whether `x` yields batches, rather than holding rows. `rank` is that of the model's input, if it has just one."""
     if y is not None or isinstance(x, Mapping | str) or hasattr(x, "shape"):
         return False
-    if isinstance(x, list | tuple):
-        first = x[0] if x else None
-        return isinstance(first, Mapping) or (
-            isinstance(first, tuple | list) and any(getattr(p, "shape", ()) or isinstance(p, Mapping) for p in first)
-        )
-    return isinstance(x, Iterable) or callable(x)
+    if not isinstance(x, list | tuple):
+        return isinstance(x, Iterable) or callable(x)
+    first = x[0] if x else None
+    if rank is not None and _depth(x) == rank:
+        return False
+    if isinstance(first, tuple | list):
+        return any(getattr(part, "shape", ()) or isinstance(part, Mapping) for part in first)
+    return isinstance(first, Mapping) or (hasattr(first, "shape") and _depth(first) == rank)

@@ -1,6 +1,7 @@
 """A model held in a session: its parameters, its optimizer's state, and their files."""
 
-from collections.abc import Iterator, Mapping
+import inspect
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,11 +12,13 @@ from nnwrap.dtypes import Array
 from nnwrap.errors import ConfigError, FeedError, located
 from nnwrap.fields import NonNegative, read
 from nnwrap.graph import Variable, names
-from nnwrap.models import Model, table
+from nnwrap.graph.state import freezing
+from nnwrap.models import Model, numbering, table
 from nnwrap.parameters import Patterns, list_variables
 from nnwrap.session import Session
 from nnwrap.storage.contents import FilePath
 from nnwrap.training import checkpoint, loop
+from nnwrap.training.frames import ColumnNames
 from nnwrap.training.objective import Ends, Objective, unbuilt
 from nnwrap.training.options import Train
 from nnwrap.training.prediction import Predictor
@@ -23,6 +26,11 @@ from nnwrap.training.prediction import Predictor
 
 class HeldModel:
     """The part of Network that needs no data."""
+
+    def __init_subclass__(cls) -> None:
+        # Python names a method by this in a TypeError, and users know only Network.
+        for method in (x for x in vars(HeldModel).values() if inspect.isfunction(x)):
+            method.__qualname__ = f"Network.{method.__name__}"
 
     def __init__(
         self,
@@ -39,14 +47,19 @@ class HeldModel:
                 f"a Network needs one model, such as nn.models.Sequential([...], input); got {model!r:.80}"
             )
         self.model, self.ends = model, Ends(model)
+        numbering.renumber(model)
         self.variables = model.get_parameters_to_serialize()
         self.carried = [variable for variable in self.variables if variable.carried]
         if len({variable.name for variable in self.variables}) < len(self.variables):
-            raise ConfigError("two of the model's variables have one name. Build all of it in one Namespace.")
+            raise ConfigError("two of the model's variables have one name. Give their layers scopes of their own.")
         with model.namespace:
             self.session = Session(backend, seed, device, debug=debug)
+        self.frozen = self.session.frozen = {variable for variable in self.variables if variable.frozen}
+        self.columns = ColumnNames()
         self.history: dict[str, list[float]] = {}  # of every epoch so far
         self.position = loop.Position()
+        self.collected: list[Sequence[Array]] = []  # what metrics such as AUC have kept of an unfinished epoch
+        self.resumable = True  # false if it comes from a file without the optimizer's state of its run
         self.best: dict[str, Array] = {}  # the parameters that early stopping would restore
         self.stopping = False
         self._own = names.Namespace()  # the optimizer's variables and the pruning masks
@@ -76,7 +89,7 @@ class HeldModel:
             optimizer, namespace = unbuilt(options.optimizer), names.Namespace()
         frozen = list_variables(options.freeze, within=self.variables) if freeze and options.freeze else []
         known = {} if fresh or not hasattr(self, "objective") else self.objective.costs
-        self.objective: Objective = Objective(self.model, self.ends, options, optimizer, namespace, known)
+        self.objective: Objective = Objective(self.model, self.ends, options, optimizer, namespace, known, self.frozen)
         if fresh:
             masks = set(map(pruning.mask_of, self.variables))
             for variable in self._own.stores["variable"].values():
@@ -86,10 +99,38 @@ class HeldModel:
         self.optimizer, self._own = optimizer, namespace
         self.options = options.replaced(self.objective.to_config())
         self.session.backend.precision = options.precision
-        for variable in frozen:
-            variable.frozen = not variable.carried
+        self.frozen.update(variable for variable in frozen if not variable.carried)
+        self._forget_functions()
+
+    def _forget_functions(self) -> None:
         self._functions: dict[Any, Any] = {}
         self._predictor: Predictor | None = None
+        self.session.forget_functions()
+
+    def reset_optimizer(self) -> None:
+        """Start the optimizer afresh: its state, its learning rate and its schedule."""
+        self._configure(self.options, freeze=False, fresh=True)
+
+    def _schedule_has_ended(self) -> bool:
+        """Whether the schedule holds the learning rate at 0 from this step on."""
+        if (schedule := self.optimizer.schedule) is None:
+            return False
+        step = self._optimizer_state(["step"]).get("step")
+        return step is not None and int(step) > 0 and schedule.has_ended(int(step))
+
+    def _optimizer_state(self, slots: Iterable[str]) -> dict[str, Array]:
+        """Those of the optimizer's arrays that exist, by their names within its scope."""
+        full = {f"{self._optimizer_scope}/{slot}": slot for slot in slots}
+        built = [variable for name, variable in self._own.stores["variable"].items() if name in full]
+        return {full[name]: x for name, x in (self._loaded | self.session.get_values(built)).items() if name in full}
+
+    def _set_optimizer_state(self, arrays: Mapping[str, Array]) -> None:
+        self._loaded |= {f"{self._optimizer_scope}/{slot}": array for slot, array in arrays.items()}
+        self._claim_loaded()
+
+    @property
+    def _optimizer_scope(self) -> str:
+        return self.optimizer.scope or type(self.optimizer).__name__
 
     @property
     def seed(self) -> int:
@@ -130,10 +171,12 @@ class HeldModel:
 
     def summary(self) -> None:
         """Print the layers, their shapes and their parameter counts."""
-        print(table.as_text(self.model))
+        with freezing(self.frozen):
+            print(table.as_text(self.model))
 
     def _repr_html_(self) -> str:
-        return table.as_html(self.model)
+        with freezing(self.frozen):
+            return table.as_html(self.model)
 
     def get_parameters(self, patterns: Patterns = None) -> dict[str, Array]:
         """Copies of all the model's variables, or of those under some scopes or patterns."""
@@ -141,11 +184,37 @@ class HeldModel:
 
     def set_parameters(self, arrays: Mapping[str, Any], **options: Any) -> storage.LoadReport:
         """Set all the variables or, if any does not fit, none. To set a part, see `Session.load_dataset`."""
-        return self.session.load_dataset(arrays, variables=self.variables, **options)
+        report = self.session.load_dataset(arrays, variables=self.variables, **options)
+        self._restart_averages(report.loaded)
+        return report
 
     def load_parameters(self, path: FilePath, **options: Any) -> storage.LoadReport:
-        """`set_parameters` from a file. For transfer learning, pass `only`, `rename` or `strict=False`."""
-        return self.session.load_from_file(path, variables=self.variables, **options)
+        """`set_parameters` from a file. For transfer learning, pass `only`, `skip`, `rename` or `strict=False`."""
+        metadata = storage.read_metadata(path)
+        if "rename" not in options and (scopes := checkpoint.renumbered(self.model, metadata["parameters"])):
+            options["rename"] = scopes
+        report = self.session.load_from_file(path, variables=self.variables, **options)
+        self._restart_averages(report.loaded)
+        if len(report.loaded) == len(self.variables):
+            self.columns.names = checkpoint.column_names(metadata["state"]) or self.columns.names
+        return report
+
+    def _restart_averages(self, names: Iterable[str]) -> None:
+        if self.optimizer.average_decay is not None:
+            started = self._optimizer_state(f"{name}/averaged" for name in names)
+            self._set_optimizer_state(dict.fromkeys(started, np.array(False)))
+
+    def _averages(self) -> dict[str, Array]:
+        """The moving average of each variable, and whether it has started."""
+        return self._optimizer_state(f"{v.name}/{slot}" for v in self.variables for slot in ("average", "averaged"))
+
+    def _weights_and_averages(self) -> dict[str, Array]:
+        return self.get_parameters() | self._averages()
+
+    def _set_weights_and_averages(self, arrays: Mapping[str, Array]) -> None:
+        rest = dict(arrays)
+        self.session.set_values({variable: rest.pop(variable.name) for variable in self.variables})
+        self._set_optimizer_state(rest if self.optimizer.average_decay is not None else {})
 
     def get_state(self) -> dict[str, Array]:
         """Copies of the state that recurrent layers carry between batches."""
@@ -168,15 +237,13 @@ class HeldModel:
 
     def freeze(self, patterns: Patterns = None) -> None:
         """Stop training the variables under some scopes or patterns. Frozen normalization keeps its statistics."""
-        for variable in list_variables(patterns, within=self.variables):
-            variable.frozen = not variable.carried
+        self.frozen.update(v for v in list_variables(patterns, within=self.variables) if not v.carried)
         self.configure()
 
     def unfreeze(self, patterns: Patterns = None) -> None:
         """Undo `freeze`. The optimizer starts afresh at its current rate, or its first steps would be too large."""
-        rate, thawed = self.learning_rate, [v for v in list_variables(patterns, within=self.variables) if v.frozen]
-        for variable in thawed:
-            variable.frozen = False
+        rate, thawed = self.learning_rate, self.frozen.intersection(list_variables(patterns, within=self.variables))
+        self.frozen -= thawed
         self._configure(self.options, freeze=False, fresh=bool(thawed))
         self.learning_rate = rate
 
@@ -189,23 +256,26 @@ class HeldModel:
             variable.optimized = False  # the step is built again below
         with self._own:
             masks = pruning.prune(self.session, chosen, fraction, count, scores)
+        averages = self._optimizer_state(f"{name}/average" for name in masks)
+        self._set_optimizer_state({slot: x * masks[slot.removesuffix("/average")] for slot, x in averages.items()})
         self.configure()
         return masks
 
     @contextmanager
     def averaged(self) -> Iterator[None]:
         """Inside this block the model uses the moving average that the optimizer's `average_decay` keeps."""
-        kept, state = self.get_parameters(), checkpoint.optimizer_arrays(self)
-        averages = {
-            name: state.get(f"{self.optimizer.scope or type(self.optimizer).__name__}/{name}/average") for name in kept
-        }
-        if all(average is None for average in averages.values()):
+        kept, state = self.get_parameters(), self._averages()
+        if not state:
             raise ConfigError("there is no average yet. Give the optimizer an average_decay, and train.")
-        self.set_parameters({name: kept[name] if x is None else x for name, x in averages.items()})
+        started = [variable for variable in self.variables if state.get(f"{variable.name}/averaged", False)]
+        self.session.set_values({variable: state[f"{variable.name}/average"] for variable in started})
+        step = self.step
         try:
             yield
         finally:
-            self.set_parameters(kept)
+            self.session.set_values({variable: kept[variable.name] for variable in started})
+        if self.step != step:
+            raise ConfigError("it trained inside `with net.averaged()`, and leaving that block has undone those steps")
 
     def snapshot(self, optimizer: bool = True) -> storage.Contents:
         """A copy of all that `save` writes. A Saver takes the network itself, and calls this."""
@@ -226,6 +296,7 @@ class HeldModel:
         """Load a PyTorch state dict, from a safetensors file or a dict. See `interchange.from_torch`."""
         arrays, report = interchange.from_torch(self.model, source, **options)
         self.session.set_values({v: arrays[v.name] for v in self.variables if v.name in arrays})
+        self._restart_averages(arrays)
         return report
 
     def export(self, path: FilePath) -> None:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from nnwrap.graph import names
 from nnwrap.models import get_model_config, make_model
 from nnwrap.models.building import is_model
 from nnwrap.storage.contents import FilePath
-from nnwrap.training import checkpoint
+from nnwrap.training import checkpoint, stand_ins
 from nnwrap.training.network import Network
 from nnwrap.training.objective import Ends
 from nnwrap.training.options import Train
@@ -42,6 +43,8 @@ def _stored_definition(contents: storage.Contents) -> Any:
 def _read(path: FilePath, settings: Mapping[str, Any] | None) -> tuple[Any, Any, storage.Contents | None]:
     """The model's config, its `train` section, and the contents of a saved file."""
     with located(str(path)):
+        if kind := storage.foreign_kind(path):
+            raise FileError(f"this is {kind}, not a YAML model or a network that nnwrap saved")
         if not is_saved(path):
             config = get_model_config(path, **{str(key): value for key, value in (settings or {}).items()})
             return config, config.get("train") if is_model(config) else None, None
@@ -72,7 +75,10 @@ def _built(path: FilePath, config: Any) -> Any:
 
 def check(path: FilePath, settings: Mapping[str, Any] | None = None) -> Any:
     """The models in a file, built and checked against their `train` section. No framework is imported."""
-    config, train, _ = _read(path, settings)
+    config, train, contents = _read(path, settings)
+    if contents is not None:
+        with stand_ins.allowed():
+            return _built(path, config)
     models = _built(path, config)
     if train is not None and models.output is not None:
         net = _network(path, config, train, models, backend="numpy")
@@ -98,7 +104,9 @@ def load(
     file to `restore` into the model, such as one of luchador's.
     """
     config, train, contents = _read(path, settings)
-    net = _network(path, config, train, _built(path, config), backend=backend, seed=seed, device=device, debug=debug)
+    with nullcontext() if contents is None else stand_ins.allowed():
+        model = _built(path, config)
+        net = _network(path, config, train, model, backend=backend, seed=seed, device=device, debug=debug)
     if contents is not None:
         with located(str(path)):
             checkpoint.restore(net, contents)

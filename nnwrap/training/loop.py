@@ -1,31 +1,27 @@
-"""The one loop that trains and evaluates, on every backend."""
+"""The one loop that trains, on every backend: epochs, callbacks, early stopping and the place to resume from."""
 
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+import warnings
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
-from functools import partial
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nnwrap.backends.base import Started
-from nnwrap.dtypes import Array
-from nnwrap.errors import CheckError, ConfigError, FeedError, located
+from nnwrap.errors import ConfigError, FeedError, located
 from nnwrap.interrupts import Uninterrupted
-from nnwrap.session.shared import SharedFunction, share_of
 from nnwrap.training.callbacks import Callback, Logs
-from nnwrap.training.data import WINDOW_BYTES, Stream, Table, read_ahead
-from nnwrap.training.objective import Columns, Measured, title
+from nnwrap.training.data import Stream, Table
+from nnwrap.training.objective import Columns
 from nnwrap.training.options import EarlyStopping, Plateau, Train
+from nnwrap.training.passes import Batches, Call, Data, Tally, check_data, evaluate, stream_calls, table_calls
 
 if TYPE_CHECKING:
     from nnwrap.training.network import Network
-
-Data = Table | Stream
-_MOST_REPEATS = 128
-_GROUP_BYTES = 2**22
 
 
 @dataclass
@@ -40,238 +36,234 @@ class Position:
     n_rows: int | None = None
     options: dict[str, Any] = field(default_factory=dict)  # how the last fit made batches, and what it overrode
     sums: list[float] = field(default_factory=list)  # the statistics of the finished batches
+    fingerprint: str | None = None  # of the data, or of an iterable's finished batches. Version 0.1.0 kept none.
+    blocks: list[int] | None = None  # how the last fit shuffled: see Table
 
 
-class Tally:
-    """The statistics of an epoch so far."""
-
-    def __init__(self, sums: Sequence[float] = ()) -> None:
-        self.sums: Any = np.array(sums) if sums else 0
-        self.resumed = bool(sums)  # what metrics collect is not saved, so they cannot cover a resumed epoch
-        self.collected: list[Sequence[Array]] = []
-        self.measured: Measured | None = None
-        self.running: tuple[Callable[[], Sequence[Array]], int | None] | None = None
-
-    def add(self, results: Started, repeats: int | None) -> None:
-        """Take in a call's results, batch by batch. One that a GPU is still running is left until the next call."""
-        self.settle()
-        if callable(results):
-            self.running = results, repeats
-            return
-        vectors = results[0] if repeats else [results[0]]
-        for vector in vectors:
-            self.sums = self.sums + vector
-        if len(results) > 1:
-            self.collected.append([np.concatenate(x) if repeats else x for x in results[1:]])
-
-    def settle(self) -> None:
-        """Wait for any call that is still running, and take it in."""
-        if running := self.running:
-            self.running = None
-            self.add(running[0](), running[1])
-
-    def results(self, whole: bool = True) -> Logs:
-        """The loss and metrics. Unless `whole`, those that would have to sort the epoch are left out."""
-        if self.measured is None:
-            raise FeedError("the data has no rows")
-        self.settle()
-        results = self.measured.results(self.sums, self.collected if whole and not self.resumed else [])
-        slow = [label for label, metric, _ in self.measured.metrics if metric.collects and not whole]
-        return {label: value for label, value in results.items() if label not in slow}
+def restart_epoch(net: "Network", reason: str | None = None) -> None:
+    """Go back to the beginning of an unfinished epoch. With a `reason`, say that some rows will be seen again."""
+    at = net.position
+    if reason:
+        warnings.warn(
+            f"{reason}, so epoch {at.epoch + 1} starts again from its first batch. Its {at.batch} steps so far stay.",
+            stacklevel=4,
+        )
+    at.batch, at.sums, net.collected = 0, [], []
 
 
-def _check_finite(columns: Columns, rows: Array | None = None) -> None:
-    for key, array in columns.items():
-        if array.dtype.kind == "f" and not np.isfinite(array).all():
-            row, *rest = np.argwhere(~np.isfinite(array))[0]
-            place = "" if rows is None else f" in row {rows[row]}"
-            raise FeedError(f"{title(key)} holds {array[row, *rest]}{place}")
+def _find_place(net: "Network", batches: Batches) -> None:
+    """Have a table go on in the order in which the run began, and make sure that it is the same data."""
+    at, table = net.position, batches.table
+    fingerprint = table.fingerprint()
+    if at.batch and at.fingerprint not in (None, fingerprint):
+        raise FeedError(
+            "the run stopped within an epoch, so it can resume only on the same data, but these rows have other "
+            "values or another order. To start a new run from its parameters, fit without resume."
+        )
+    if at.batch and at.blocks is None and table.lazy and batches.seed is not None:
+        restart_epoch(net, "version 0.1.0 shuffled a large file in an order that cannot be found again")
+    elif at.batch and at.batch == len(batches) < (at.n_batches or 0):
+        restart_epoch(net, "the one row that was left now belongs to the batch before it")
+    table.blocks = table.blocks if at.blocks is None else at.blocks
+    at.fingerprint, at.blocks = fingerprint, table.blocks
 
 
-def check_data(net: "Network", data: Data, batch_size: int) -> None:
-    """Refuse wrong shapes, values and labels before the first step. Data in files is checked as it is read."""
-    if isinstance(data, Table):
-        if not len(data):
-            raise FeedError("the data has no rows")
-        size = max(WINDOW_BYTES // 4 // data.row_bytes, 1)
-        first = data.take(data.rows[:batch_size])
-        check = net._function(first, "evaluate")[0].checker(list(first.values()))
-        for start in range(0, 0 if data.lazy else data.rows[-1] + 1, size):
-            part = {key: array[start : start + size] for key, array in data.columns.items()}
-            _check_finite(part, np.arange(start, start + size))
-            check(list(part.values()))
+def _remaining(net: "Network", stream: Stream) -> tuple[Columns | None, Iterator[tuple[Columns, str]]]:
+    """The last of an iterable's batches that the epoch has been through, if any, and those that are left."""
+    at, batches = net.position, stream.batches()
+    if not at.batch:
+        return None, batches
+    columns, fingerprint = next(iter(deque(islice(batches, at.batch), 1)), (None, ""))
+    if at.fingerprint in (None, fingerprint):
+        return columns, batches
+    reason = "the iterable's batches are not those that the stopped run began with"
+    if stream.once:
+        raise FeedError(f"{reason}. Give them in the same order, or pass the function that makes the generator.")
+    restart_epoch(net, reason)
+    return None, stream.batches()
 
 
-def _calls(
-    net: "Network", data: Data, kind: str, batch_size: int, rng: Any = None, skip: int = 0, singly: bool = False
-) -> Iterator[tuple[Callable[[], Started], Measured, int | None]]:
-    """The calls that make up one pass over the data. Small steps go to the backend several at a time.
+class _Epoch:
+    """The steps of one epoch, from wherever the network's position stands in it."""
 
-    None waits for a GPU, so the next batch is gathered and sent while the last is computed.
-    """
-    if isinstance(data, Stream):
-        for columns in data.batches(skip):
-            _check_finite(columns)
-            function, measured = net._function(columns, kind)
-            keep = np.asarray if net.session.backend.gpu is None else np.array  # a generator may refill its arrays
-            yield partial(function.start, [keep(x) for x in columns.values()]), measured, None
-        return
-    first = data.take(data.rows[:batch_size])
-    function, measured = net._function(first, kind)
-    # The grouping depends on nothing but the model and the data, so a resumed run makes the same calls.
-    full, most = len(data) // batch_size, max(min(_GROUP_BYTES // (data.row_bytes * batch_size), _MOST_REPEATS), 1)
-    repeats = 1 if singly or full < 16 else min(function.useful_repeats(list(first.values())), most)
-    pick = partial(share_of, team=function.team) if isinstance(function, SharedFunction) else None
-    per_group = 1 if pick else most if repeats == 1 else full // math.ceil(full / repeats)
-    groups = data.groups(per_group * batch_size, rng, skip * batch_size, pick)
-    for i, group in enumerate(groups if net.session.backend.gpu is None else read_ahead(groups), skip):
-        if data.lazy:
-            _check_finite(group)
-        arrays = function.arrays(list(group.values()))
-        if isinstance(function, SharedFunction):
-            yield partial(function.run_share, arrays, min(batch_size, len(data) - i * batch_size)), measured, None
-        elif repeats > 1 and len(arrays[0]) == per_group * batch_size:
-            stacked = [x.reshape(per_group, batch_size, *x.shape[1:]) for x in arrays]
-            yield partial(function.start, stacked, per_group), measured, per_group
+    def __init__(self, net: "Network", data: Batches | Stream, due: dict[Callback, float]) -> None:
+        self.net, self.data, self.due = net, data, due
+        self.sample: Columns | None  # a batch of the data's form
+        if isinstance(data, Stream):
+            self.sample, self._batches = _remaining(net, data)
         else:
-            for start in range(0, len(arrays[0]), batch_size):
-                yield partial(function.start, [x[start : start + batch_size] for x in arrays]), measured, None
+            self.sample = data.table.take(data.table.rows[: data.size])
+        at = net.position
+        self.tally = Tally(net, at.batch, at.sums)
+        self.tally.collected, self.tally.fingerprint = net.collected, at.fingerprint
+        if not at.batch:
+            net.reset_state()
+        elif self.sample is not None:
+            self._check_resumed(self.sample)
+
+    def _check_resumed(self, sample: Columns) -> None:
+        measured = self.tally.measured = self.net._function(sample, "fit")[1]
+        if np.ndim(self.tally.sums) and measured.statistics[0].shape != self.tally.sums.shape:
+            raise ConfigError("the run stopped within an epoch, so it can resume only with the same costs and metrics")
+        if self.net.collected and len(self.net.collected[0]) != len(measured.statistics) - 1:
+            raise ConfigError("the run stopped within an epoch, so it can resume only with the same costs and metrics")
+
+    def _calls(self) -> Iterator[Call]:
+        if isinstance(self.data, Stream):
+            return stream_calls(self.net, self._sampled(), "fit")
+        singly = any(not callback.interval for callback in self.due)
+        return table_calls(self.net, self.data, "fit", self.tally.batches, singly)
+
+    def _sampled(self) -> Iterator[tuple[Columns, str]]:
+        for columns, fingerprint in self._batches:
+            self.sample = columns
+            yield columns, fingerprint
+
+    def _record(self) -> None:
+        """Bring the position level with the variables, before anyone can save them."""
+        at, tally = self.net.position, self.tally
+        try:
+            with Uninterrupted():
+                tally.settle()
+        finally:
+            at.batch, at.sums = tally.batches, tally.sums.tolist() if np.ndim(tally.sums) else []
+            at.fingerprint = tally.fingerprint or at.fingerprint
+
+    def _steps(self) -> bool:
+        """Train until the epoch ends or is stopped; or else until a callback changes how it trains, and say so."""
+        net, tally, objective = self.net, self.tally, self.net.objective
+        for call in self._calls():
+            with Uninterrupted():
+                tally.run(call)
+            now = time.monotonic()
+            for callback, due in self.due.items():
+                if now >= due:
+                    self._record()
+                    callback.on_step(net, tally.results(whole=False))
+                    self.due[callback] = time.monotonic() + callback.interval
+            if net.objective is not objective and not net.objective.measures_like(objective):
+                self._record()
+                tally.sums, tally.measured = 0, None
+                tally.collected.clear()
+            if net.stopping or net.objective is not objective:
+                return not net.stopping
+        return False
+
+    def run(self) -> Logs | None:
+        """The epoch's results, or None if it was stopped."""
+        try:
+            while self._steps():
+                pass
+        finally:
+            self._record()
+        if self.net.stopping:
+            return None
+        if self.sample is None:
+            raise FeedError("the data has no rows")
+        if self.net.optimizer.accumulate > 1:
+            self.net._function(self.sample, "flush")[0]()
+        return self.tally.results() if np.ndim(self.tally.sums) else {}
 
 
-@contextmanager
-def _state_set_aside(net: "Network") -> Iterator[None]:
-    carried = net.get_state()
-    net.reset_state()
-    try:
-        yield
-    finally:
-        net.set_state(carried)
-
-
-def evaluate(net: "Network", data: Data, batch_size: int, kind: str = "validate") -> Logs:
-    """The loss and metrics over all the data. It leaves nothing changed that training depends on."""
-    tally = Tally()
-    with _state_set_aside(net):
-        for run, tally.measured, repeats in _calls(net, data, kind, batch_size):
-            tally.add(run(), repeats)
-    return tally.results()
-
-
-def _since_best(net: "Network", rule: EarlyStopping | Plateau) -> int:
-    """How many epochs of this fit have passed since the watched value last improved."""
-    name = rule.monitor or ("val_loss" if math.isfinite(net.history.get("val_loss", [math.nan])[-1]) else "loss")
-    metrics = (metric for group in net.objective.metrics.values() for metric in group)
-    sign = -1 if any(metric.higher_is_better and name.endswith(metric.label) for metric in metrics) else 1
+def _since_best(net: "Network", rule: EarlyStopping | Plateau, validated: bool) -> int:
+    """How many epochs of this fit have passed since the watched value last improved. NaN is no improvement."""
+    name = rule.monitor or ("val_loss" if validated else "loss")
+    sign = -1 if net.objective.higher_is_better(name) else 1
     best, since = math.inf, 0
-    for value in net.history[name][net.position.start :]:
+    for value in net.history.get(name, [])[net.position.start :]:
         best, since = (sign * value, 0) if sign * value < best - rule.min_delta else (best, since + 1)
     return since
 
 
-def _end_epoch(net: "Network", logs: Logs, options: Train) -> None:
+def _end_epoch(net: "Network", logs: Logs, options: Train, validated: bool) -> None:
     at = net.position
     for name in (*net.history, *(name for name in logs if name not in net.history)):
         net.history.setdefault(name, [math.nan] * at.epoch).append(logs.get(name, math.nan))
-    at.epoch, at.batch, at.sums = at.epoch + 1, 0, []
-    if (rule := options.plateau) and (since := _since_best(net, rule)) and not since % rule.patience:
+    at.epoch += 1
+    restart_epoch(net)
+    if (rule := options.plateau) and (since := _since_best(net, rule, validated)) and not since % rule.patience:
         net.learning_rate = min(max(net.learning_rate * rule.factor, rule.min_rate), net.learning_rate)
     if stopping := options.early_stopping:
-        since = _since_best(net, stopping)
+        since = _since_best(net, stopping, validated)
         if not since and stopping.restore_best:
-            net.best = net.get_parameters()
+            net.best = net._weights_and_averages()
         if since >= stopping.patience:
             at.until = at.epoch
 
 
-def _record(at: Position, tally: Tally) -> None:
-    at.sums = tally.sums.tolist() if np.ndim(tally.sums) else []
-    if at.sums and not math.isfinite(at.sums[0]):
-        raise CheckError(
-            f"the loss became {at.sums[0]} by step {at.batch} of epoch {at.epoch + 1}. Lower the learning rate or "
-            "clip the gradients; debug=True finds the first NaN."
-        )
-
-
-def _catch_up(at: Position, tally: Tally) -> None:
-    """Bring the statistics level with the variables, before anyone can save them."""
-    if tally.running:
+def _epochs(
+    net: "Network", data: Batches | Stream, validation: Data | None, options: Train, callbacks: Sequence[Callback]
+) -> None:
+    stepping = [each for each in callbacks if getattr(each.on_step, "__func__", None) is not Callback.on_step]
+    due = {callback: time.monotonic() + callback.interval for callback in stepping}
+    idle = False
+    while net.position.epoch < net.position.until and not net.stopping:
+        if not idle and (idle := net._schedule_has_ended()):
+            warnings.warn(
+                f"the schedule has taken the learning rate to 0, so epochs {net.position.epoch + 1} to "
+                f"{net.position.until} change no weight. Give it more `steps`.",
+                stacklevel=4,
+            )
+        if isinstance(data, Batches) and data.seed is not None:
+            data.seed = [net.seed, net.position.epoch]
+        if (logs := _Epoch(net, data, due).run()) is None:
+            return
+        if validation is not None:
+            with located("validation_data" if not options.validation_split else None):
+                logs |= {f"val_{name}": x for name, x in evaluate(net, validation, options.batch_size).items()}
         with Uninterrupted():
-            tally.settle()
-            _record(at, tally)
+            _end_epoch(net, logs, options, validation is not None)
+        for callback in callbacks:
+            callback.on_epoch_end(net, logs)
 
 
-def _train_epoch(net: "Network", data: Data, options: Train, shuffle: bool, due: dict[Callback, float]) -> Tally:
-    at, tally = net.position, Tally(net.position.sums)
-    rng = np.random.default_rng([net.seed, at.epoch]) if shuffle else None
-    if not at.batch:
-        net.reset_state()
-    singly = any(not callback.interval for callback in due)
-    try:
-        for run, tally.measured, repeats in _calls(net, data, "fit", options.batch_size, rng, at.batch, singly):
-            if tally.resumed and tally.measured.statistics[0].shape != tally.sums.shape:
-                raise ConfigError(
-                    "the run stopped within an epoch, so it can resume only with the same costs and metrics"
-                )
-            with Uninterrupted():
-                tally.add(run(), repeats)
-                at.batch += repeats or 1
-                _record(at, tally)
-            now = time.monotonic()
-            for callback in due:
-                if now >= due[callback]:
-                    _catch_up(at, tally)
-                    callback.on_step(net, tally.results(whole=False))
-                    due[callback] = time.monotonic() + callback.interval
-            if net.stopping:
-                break
-    finally:
-        _catch_up(at, tally)
-    if tally.measured is None and at.batch:  # it was stopped between its last step and its validation
-        tally.measured = next(_calls(net, data, "fit", options.batch_size))[1]
-    return tally
-
-
-def fit(net: "Network", data: Data, validation: Data | None, options: Train, callbacks: Sequence[Callback]) -> None:
-    """Train from the network's position until `position.until`."""
-    at = net.position
+def prepared(
+    net: "Network", data: Data, validation: Data | None, options: Train
+) -> tuple[Batches | Stream, Data | None]:
+    """The batches to train on and the data to validate on, both checked."""
     shuffle = not net.carried if options.shuffle is None else options.shuffle
     if split := options.validation_split and validation is None:
         if not isinstance(data, Table):
-            raise ConfigError("validation_split needs arrays. With an iterable, pass validation_data.")
+            raise ConfigError(
+                "validation_split needs arrays of rows. With an iterable or a graph, pass validation_data."
+            )
         data, validation = data.split(options.validation_split, np.random.default_rng(net.seed) if shuffle else None)
-    for each in (data, validation):
-        if isinstance(each, Stream) and each.once and at.until - at.epoch > 1:
-            raise FeedError("a generator lasts for one epoch. Pass the function that makes it instead.")
     check_data(net, data, options.batch_size)
     if validation is not None:
         with located("" if split else "validation_data"):
             check_data(net, validation, options.batch_size)
-    at.n_batches = math.ceil(len(data) / options.batch_size) if isinstance(data, Table) else data.length
-    stepping = [each for each in callbacks if type(each).on_step is not Callback.on_step]
-    due = {callback: time.monotonic() + callback.interval for callback in stepping}
+    if isinstance(data, Stream):
+        return data, validation
+    # One row makes poor statistics, or none, for a layer such as BatchNormalization.
+    joins_last = len(data) % options.batch_size == 1 and not net.carried and net._mixes_rows()
+    return Batches(data, options.batch_size, [net.seed] if shuffle else None, joins_last), validation
+
+
+def fit(
+    net: "Network", data: Batches | Stream, validation: Data | None, options: Train, callbacks: Sequence[Callback]
+) -> None:
+    """Train from the network's position until `position.until`."""
+    at = net.position
+    for each in (data, validation):
+        if isinstance(each, Stream) and each.once and at.until - at.epoch > 1:
+            raise FeedError("a generator lasts for one epoch. Pass the function that makes it instead.")
+    if isinstance(data, Batches):
+        _find_place(net, data)
+    if at.batch and not net.collected and any(metric.collects for metric in net.objective.all_metrics()):
+        warnings.warn("the file holds no scores, so this epoch's AUC and the like cover only its rest", stacklevel=3)
+    at.n_batches = len(data) if isinstance(data, Batches) else data.length
     with ExitStack() as stack:
         for callback in callbacks:
             stack.callback(callback.close)
             callback.on_fit_begin(net)
         try:
-            while at.epoch < at.until and not net.stopping:
-                logs = _train_epoch(net, data, options, shuffle, due).results()
-                if net.stopping:
-                    break
-                if validation is not None:
-                    logs |= {
-                        f"val_{name}": value for name, value in evaluate(net, validation, options.batch_size).items()
-                    }
-                with Uninterrupted():
-                    _end_epoch(net, logs, options)
-                for callback in callbacks:
-                    callback.on_epoch_end(net, logs)
+            _epochs(net, data, validation, options, callbacks)
         except KeyboardInterrupt:
             for callback in callbacks:
                 callback.on_interrupt(net)
             raise
-        if net.best and at.epoch == at.until:
-            net.set_parameters(net.best)
+        if net.best and net.position.epoch == net.position.until:
+            net._set_weights_and_averages(net.best)
             net.best = {}
         for callback in callbacks:
             callback.on_fit_end(net)

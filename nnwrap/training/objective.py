@@ -1,7 +1,8 @@
 """The graphs that train and evaluate a model: its targets, loss, statistics and optimizer step."""
 
+import inspect
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
@@ -13,12 +14,17 @@ from nnwrap.costs import Cost, PolicyGradient, SoftmaxCrossEntropy
 from nnwrap.dtypes import Array
 from nnwrap.errors import ConfigError, FeedError, listed, located, suggest
 from nnwrap.fields import read, where
-from nnwrap.graph import Dim, Input, Operation, Tensor, Variable, names, nested
-from nnwrap.graph.walk import sources
-from nnwrap.metrics import Metric, as_classes
+from nnwrap.graph import Dim, Input, Operation, Size, Tensor, Variable, names, nested
+from nnwrap.graph.state import freezing
+from nnwrap.graph.walk import ordered, sources
+from nnwrap.metrics import Metric
 from nnwrap.models import Model
 from nnwrap.node import ModelNode
+from nnwrap.ops.checks import checked_weights
+from nnwrap.ops.indexing import PUT_ADD, TAKE
 from nnwrap.optimizers import Optimizer
+from nnwrap.optimizers.accumulation import count_behind
+from nnwrap.program.batching import Batch
 from nnwrap.regularizers import penalties
 from nnwrap.training.options import Train
 
@@ -61,6 +67,25 @@ class Ends:
         used = set(sources(list(self.outputs.values()), set(self.inputs.values())))
         return {name: x for name, x in self.inputs.items() if x in used} or self.inputs
 
+    @cached_property
+    def rank(self) -> int | None:
+        """The number of axes of its input, if it needs just one."""
+        return next(iter(self.needed.values())).n_dim if len(self.needed) == 1 else None
+
+    @cached_property
+    def is_graph(self) -> bool:
+        """Whether some of its inputs hold the row numbers of others, as edges do, so that rows cannot be moved."""
+        inputs = list(self.inputs.values())
+        batch = Batch([x for x in inputs if x.dims], training=True)
+        for node in ordered(self.outputs.values(), set(inputs), batch.follow):
+            if node.op in (TAKE, PUT_ADD) and node.attrs.get("axis", 0) in batch.axes(node.inputs[0]):
+                # Row numbers that the model works out itself, as in a sort, stay right in any batch.
+                behind = ordered(node.inputs[1:2], set(inputs))
+                fed = [x for x in sources(node.inputs[1:2], set(inputs)) if x in inputs]
+                if fed and not any(each.op.name in ("arange", "argsort", "argmax") for each in behind):
+                    return True
+        return False
+
     def columns(self, role: str, value: Any, known: Mapping[str, Any]) -> Columns:
         """One array, a list or a dict, keyed as columns."""
         if value is None:
@@ -69,9 +94,9 @@ class Ends:
             raise FeedError(f"{role} was given, but the model has no {'input' if role == 'x' else 'cost'} to take it")
         if isinstance(value, Mapping):
             aliases = {each.name: key for key, each in known.items() if isinstance(each, Input)} | {k: k for k in known}
-            given = nested.paths(
-                {k: np.asarray(v) if k in aliases and isinstance(v, list | tuple) else v for k, v in value.items()}
-            )
+            given: dict[str, Any] = {}
+            for name, each in value.items():
+                given |= {name: each} if name in aliases else nested.paths({name: each})
             for name in (name for name in given if name not in aliases):
                 raise FeedError(
                     f"{role} has the key {name!r}, which the model lacks. {suggest(name, filter(None, aliases))}"
@@ -97,6 +122,7 @@ class Measured:
     parts: list[str]  # the label of each (total, count) pair in that vector
     metrics: list[tuple[str, Metric, list[tuple[int, ...]]]]
     step: Operation | None = None
+    flush: Operation | None = None  # applies what the optimizer's `accumulate` has left pending
 
     def results(self, sums: Array, collected: Sequence[Sequence[Array]]) -> dict[str, float]:
         """The loss and metrics, from the statistics of any number of batches."""
@@ -111,7 +137,8 @@ class Measured:
                 size = 0 if metric.collects else math.prod(shape)
                 totals.append(next(joined, None) if metric.collects else sums[end : end + size].reshape(shape))
                 end += size
-            results[label] = math.nan if totals[0] is None else metric.result(*totals)  # type: ignore[arg-type]
+            # A NaN output would pass for the first class.
+            results[label] = math.nan if totals[0] is None or math.isnan(sums[0]) else metric.result(*totals)  # type: ignore[arg-type]
         return results
 
 
@@ -126,9 +153,11 @@ class Objective:
         optimizer: Optimizer,
         namespace: names.Namespace,
         known: Mapping[str, Cost],
+        frozen: Container[Variable],
     ) -> None:
+        self.frozen = frozen
         self.model, self.ends, self.optimizer, self.namespace = model, ends, optimizer, namespace
-        self.class_weight = options.class_weight
+        self.class_weight = list(options.class_weight or ())
         self.costs: dict[str, Cost] = {}
         for name, cost in self._by_output("cost", options.cost, Cost).items():
             same = name in known and unbuilt(known[name]).to_config() == unbuilt(cost).to_config()
@@ -159,6 +188,25 @@ class Objective:
         losses = [f"{name}_loss" for name in self.costs if len(self.ends.outputs) > 1]
         return ["loss", *losses, *(self._label(name, each) for name, group in self.metrics.items() for each in group)]
 
+    def all_metrics(self) -> list[Metric]:
+        """The metrics of all outputs."""
+        return [metric for group in self.metrics.values() for metric in group]
+
+    def higher_is_better(self, label: str) -> bool:
+        """Whether the result of that name, for training or validation, improves as it rises."""
+        metrics = {self._label(name, metric): metric for name, group in self.metrics.items() for metric in group}
+        metric = metrics.get(label) or metrics.get(label.removeprefix("val_"))
+        return metric is not None and metric.higher_is_better
+
+    def measures_like(self, other: "Objective") -> bool:
+        """Whether the statistics of both add up."""
+        penalized = [bool(each._penalties()) for each in (self, other)]
+        return registry.plain(self.to_config()) == registry.plain(other.to_config()) and len(set(penalized)) == 1
+
+    def _penalties(self) -> list[Tensor]:
+        with freezing(self.frozen):
+            return penalties(self.variables)
+
     def _label(self, output: str, metric: Metric) -> str:
         return f"{output}_{metric.label}" if len(self.ends.outputs) > 1 else metric.label
 
@@ -181,7 +229,7 @@ class Objective:
             own if isinstance(own, Dim) else n
             for own, n in zip((*prediction.dims, *array.shape), array.shape, strict=False)
         )
-        fewer = key[0] == "y" and len(dims) < prediction.n_dim
+        fewer = key[0] == "y" and len(dims) < prediction.n_dim and prediction.dims[-1] != 1
         labels = isinstance(self.costs.get(key[1]), SoftmaxCrossEntropy | PolicyGradient) or array.dtype.kind in "iub"
         return dims, "int64" if fewer and labels else dtypes.accumulator(ops.base.floating(prediction).dtype)
 
@@ -189,49 +237,70 @@ class Objective:
         """The graph for data of this form: labels or rows, with or without weights."""
         specs = tuple((key, None if key[0] == "x" else self._spec(key, array)) for key, array in columns.items())
         if specs not in self._built:
-            with self.namespace, settings.using(dtype=self.model.dtype):
+            with self.namespace, settings.using(dtype=self.model.dtype), freezing(self.frozen):
                 feeds = {key: self.ends.inputs[key[1]] if s is None else Input(s[0], None, s[1]) for key, s in specs}
                 for key in (key for key in feeds if key[0] != "x"):
                     feeds[key].name = title(key)
                 self._built[specs] = self._measure(feeds)
         return self._built[specs]
 
+    def _target(self, feeds: Mapping[Key, Tensor], name: str) -> Tensor:
+        """An output's target. One for an output of width 1 may lack that axis."""
+        target, prediction = feeds["y", name], self.ends.outputs[name]
+        return target[..., None] if prediction.dims[-1:] == (1,) and target.n_dim == prediction.n_dim - 1 else target
+
     def _weights(self, feeds: Mapping[Key, Tensor], name: str) -> Tensor | None:
         weights = feeds.get(("sample_weight", name))
-        if not self.class_weight:
+        if weights is None or not self.costs[name].weighs_samples:
             return weights
-        labels, logits = as_classes(feeds["y", name], self.ends.outputs[name])
-        if len(self.costs) > 1 or len(self.class_weight) > logits.shape[-1]:
-            raise ConfigError(f"class_weight needs a single cost, and classes below {logits.shape[-1]}")
-        table = ops.constant([*self.class_weight, *[1.0] * (logits.shape[-1] - len(self.class_weight))], logits.dtype)
-        by_class = ops.indexing.TAKE(
-            table, ops.clip_by_value(labels, min_value=0, max_value=logits.shape[-1] - 1), axis=0
-        )
-        return by_class if weights is None else (by_class.transpose() * weights.transpose()).transpose()
+        return checked_weights(weights, "a sample weight")
 
-    def _measure(self, feeds: dict[Key, Tensor]) -> Measured:
-        rows = next(iter(feeds.values())).dims[:1] or (1,)
-        parts: list[tuple[str, Tensor, Any]] = []
+    def _losses(self, feeds: Mapping[Key, Tensor], rows: Size) -> list[tuple[str, Tensor, Tensor]]:
+        """The label of each part of the loss, that part, and the number of rows or positions that it is the mean of."""
+        if self.class_weight and len(self.costs) != 1:
+            raise ConfigError(f"class_weight needs a single cost, but there are {len(self.costs)}")
+        parts = []
         for name, cost in self.costs.items():
-            loss = cost(feeds["y", name], self.ends.outputs[name], self._weights(feeds, name))
+            cost.weigh_classes(self.class_weight)
+            loss = cost(self._target(feeds, name), self.ends.outputs[name], self._weights(feeds, name))
             if loss.dims:
                 raise ConfigError("a Network needs a scalar from its cost, so `elementwise` must be false")
             parts.append((name if len(self.ends.outputs) > 1 else "", loss, cost.count(loss)))
-        parts += [("", loss, rows[0]) for loss in self.model.get_losses()]
+        for added in self.model.get_losses():
+            loss, count = ops.identity(added), count_behind(added)
+            loss.mean_of = ops.base.as_tensor(rows) if count is None else count
+            parts.append(("", loss, loss.mean_of))
         if not parts:
             raise ConfigError("there is no cost. Add `train: {cost: ...}` to the model, or pass cost=...")
-        data_loss = sum((loss for _, loss, _ in parts[1:]), parts[0][1])
-        extra = penalties(self.variables)
-        parts += [("", sum(extra[1:], extra[0]), rows[0])] if extra else []
-        total = data_loss + parts[-1][1] if extra else data_loss
-        summed = [total, *(x for _, loss, count in parts for x in (ops.cast(loss, "float64") * count, count))]
+        return parts
+
+    def _statistics(self, feeds: Mapping[Key, Tensor], name: str, metric: Metric) -> list[Tensor]:
+        target, prediction, cost = self._target(feeds, name), self.ends.outputs[name], self.costs.get(name)
+        prediction = ops.cast(prediction, dtypes.accumulator(prediction.dtype))
+        counted = cost.counted(target, prediction) if cost else None
+        weights = feeds.get(("sample_weight", name)) if cost and cost.weighs_samples else None
+        if weights is None:
+            return metric.statistics(target, prediction, counted)
+        if "weights" not in inspect.signature(metric.statistics).parameters:
+            raise ConfigError(f"there are sample weights, so {type(metric).__name__}.statistics must take `weights`")
+        return metric.statistics(target, prediction, counted, weights=weights)
+
+    def _measure(self, feeds: dict[Key, Tensor]) -> Measured:
+        rows = next((x.dims[0] for x in feeds.values() if x.dims), 1)
+        parts = self._losses(feeds, rows)
+        total = data_loss = sum((loss for _, loss, _ in parts[1:]), parts[0][1])
+        if extra := self._penalties():
+            parts.append(("", sum(extra[1:], extra[0]), ops.base.as_tensor(rows)))
+            total = data_loss + parts[-1][1]
+        lead = total
+        for name in (name for name in self.targets if name not in self.costs):  # no loss would show their NaN
+            lacking = [ops.reduce_any(ops.is_nan(x)) for x in (feeds["y", name], self.ends.outputs[name])]
+            lead = ops.where(lacking[0] | lacking[1], math.nan, lead)
+        summed = [lead, *(x for _, loss, count in parts for x in (ops.cast(loss, "float64") * count, count))]
         collected, metrics = list[Tensor](), list[Any]()
         for name, group in self.metrics.items():
             for metric in group:
-                target, prediction = feeds["y", name], self.ends.outputs[name]
-                prediction = ops.cast(prediction, dtypes.accumulator(prediction.dtype))
-                counted = self.costs[name].counted(target, prediction) if name in self.costs else None
-                statistics = metric.statistics(target, prediction, counted)
+                statistics = self._statistics(feeds, name, metric)
                 (collected if metric.collects else summed).extend(statistics)
                 label = self._label(name, metric)
                 if label in (other for other, _, _ in metrics):
@@ -263,6 +332,7 @@ class Objective:
     def step(self, measured: Measured) -> Operation:
         """The optimizer's step for that graph."""
         if measured.step is None:
-            with self.namespace:
-                measured.step = self.optimizer.minimize(measured.data_loss, self.variables)
+            with self.namespace, freezing(self.frozen):
+                step = self.optimizer.minimize(measured.data_loss, self.variables)
+                measured.step, measured.flush = step, self.optimizer.flush()
         return measured.step

@@ -7,7 +7,7 @@ import numpy as np
 
 from nnwrap.backends.base import Precision
 from nnwrap.errors import ConfigError, located
-from nnwrap.fields import Count, Index, NonNegative, Rate, where
+from nnwrap.fields import Count, Index, NonNegative, Rate, remarked, where
 from nnwrap.optimizers import Optimizer
 from nnwrap.registry import Component, plain
 
@@ -88,6 +88,10 @@ class Train(Section, abstract=True):
                 )
         if isinstance(args, Mapping) and isinstance(weights := args.get("class_weight"), np.ndarray):
             args = {**args, "class_weight": weights.tolist()}
+        if isinstance(args, Mapping) and isinstance(weights := args.get("class_weight"), Mapping):
+            # JSON has only text as keys.
+            numbered = {int(k) if isinstance(k, str) and k.strip().isdecimal() else k: w for k, w in weights.items()}
+            args = remarked({**args, "class_weight": remarked(numbered, weights)}, args)
         super()._assign(args)
 
     def setup(self) -> None:
