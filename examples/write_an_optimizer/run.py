@@ -42,14 +42,17 @@ class YellowFin(nn.Optimizer):
             writes.append(old.assign(new))
             return new / debias
 
-        # The range of curvatures, from a ring of the latest squared gradient norms.
+        # The range of curvatures, from a ring of the latest squared gradient norms. These fall by orders of
+        # magnitude, so their logarithms are averaged: a plain average would stay near the earliest.
         h, ring = ops.reduce_sum(g * g), self.state("curvatures", [self.window], dtype=g.dtype)
         recent = ops.scatter_update(ring, (self.step - 1) % self.window, h)
-        h_max = average("h_max", ops.reduce_max(recent))
-        h_min = average("h_min", ops.reduce_min(ops.where(ops.arange(self.window) < self.step, recent, h)))
+        h_mean, largest = average("h", h), ops.reduce_max(recent)
+        filler = ops.where(largest > 0, largest, h_mean)  # for empty places, and for gradients of zero
+        logs = ops.log(ops.where(recent > 0, recent, filler))
+        h_max = ops.exp(average("log_h_max", ops.reduce_max(logs)))
+        h_min = ops.exp(average("log_h_min", ops.reduce_min(logs)))
 
         # The gradient's variance, which is 0 in the first step, and the distance to the minimum.
-        h_mean = average("h", h)
         variance = ops.maximum(h_mean - ops.reduce_sum(average("g", g) ** 2), 1e-6 * h_mean)
         distance = average("distance", average("norm", ops.sqrt(h)) / h_mean)
 

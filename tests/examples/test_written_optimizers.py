@@ -44,10 +44,16 @@ def yellowfin(batches, beta, window):
         history[name].append(value)
         return np.average(history[name], axis=0, weights=beta ** np.arange(len(history[name]))[::-1])
 
+    def geometric_average(name, value):
+        history[name].append(value)
+        weights = beta ** np.arange(len(history[name]))[::-1]
+        return np.prod(np.power(history[name], weights / weights.sum()))
+
     for batch in batches:
         g = gradient(w, *batch)
         h = average("h", g @ g)
-        h_max, h_min = average("max", max(history["h"][-window:])), average("min", min(history["h"][-window:]))
+        h_max = geometric_average("max", max(history["h"][-window:]))
+        h_min = geometric_average("min", min(history["h"][-window:]))
         variance = max(np.sum(average("squares", g * g) - average("g", g) ** 2), 1e-6 * h)
         distance = average("distance", average("norm", np.linalg.norm(g)) / h)
         x = np.polynomial.Polynomial([0, 1])  # the root of the momentum
@@ -76,6 +82,14 @@ def online_lbfgs(batches, learning_rate, tau, damping, epsilon, window):
 def test_yellowfin_follows_its_formulas(batches, backend):
     got = list(path(network(YellowFin(beta=0.9, window=7), backend), batches))
     np.testing.assert_allclose(got, list(yellowfin(batches, 0.9, 7)), atol=1e-9, rtol=0)
+
+
+def test_yellowfin_outlives_a_gradient_of_zero(batches):
+    net, (x, _) = network(YellowFin(), "numpy"), batches[0]
+    list(path(net, batches[:5]))
+    for _ in range(25):  # more than a window
+        net.train_step(x, net.predict(x))
+    assert np.isfinite(list(path(net, batches[5:]))).all()
 
 
 def test_online_lbfgs_follows_its_formulas(batches, backend):
