@@ -19,7 +19,7 @@ from nnwrap.models import Model
 from nnwrap.node import Call
 from nnwrap.optimizers import Optimizer
 from nnwrap.storage import Contents, select_names
-from nnwrap.storage.matching import renamed_sources
+from nnwrap.storage.matching import renamed_sources, skipped_names
 
 _Origin = Literal["theano", "tensorflow"]
 _Slot = tuple[str, str | None, str]  # an optimizer's scope, the variable that it trains, and the slot's name
@@ -82,7 +82,7 @@ def _check_normalization(shape: tuple[int | None, ...], channel_axis: int) -> No
     ):  # other widths could not run
         raise FileError(
             "on TensorFlow under NCHW, luchador scaled an image's columns instead of its channels, so these "
-            "weights have no equivalent. Load `only` the other layers, and train this one again."
+            "weights have no equivalent. `skip` this layer, and train it again."
         )
 
 
@@ -126,12 +126,14 @@ def from_luchador(
     *,
     rename: Mapping[str, str] | None = None,
     only: Any = None,
+    skip: Any = None,
     optimizer: Optimizer | None = None,
 ) -> Contents:
     """A luchador file's contents as nnwrap would have saved them, for a model or for all of a namespace.
 
-    `origin` is the backend that wrote an untagged file. `rename` and `only` are those that the load will use; they
-    are not applied here. `optimizer` is one outside the model that is to take over the file's optimizer state.
+    `origin` is the backend that wrote an untagged file. `rename`, `only` and `skip` are those that the load will
+    use; they are not applied here. `optimizer` is one outside the model that is to take over the file's optimizer
+    state.
     """
     if isinstance(model, Model):
         calls, outputs, nodes = layer_calls(model.calls), nested.leaves(model.output), model.nodes
@@ -146,7 +148,9 @@ def from_luchador(
     is_filter = {call.node.get_parameter_variable("filter") for call in calls if isinstance(call.node, layers.Conv2D)}
     targets: dict[str, Variable] = {}
     new_names = {name: name for name in contents.parameters if name not in slots}
-    for ours, name in renamed_sources(list(new_names), rename or {}).items():
+    sources = renamed_sources(list(new_names), rename or {})
+    wanted -= skipped_names(variables, sources, skip)
+    for ours, name in sources.items():
         if ours not in variables and variables.get(as_filter := ours.removesuffix("weight") + "filter") in is_filter:
             ours, new_names[name] = as_filter, name.removesuffix("weight") + "filter"
         if ours in wanted:
@@ -159,6 +163,8 @@ def from_luchador(
         raise FileError(f"the file says that {tagged} wrote it, not {origin}. Leave `origin` out.")
     if origin is None:
         filters = {variable: contents.parameters[name] for name, variable in targets.items() if variable in is_filter}
+        # A filter that fits neither way, as in a head that is replaced, tells nothing.
+        filters = {v: x for v, x in filters.items() if v.shape in (x.shape, _from_theano(x).shape)}
         reordered = [] if filters else [v for v in Orders(calls, [], "NCHW").variables if v in loaded]
         origin = _evident_origin(filters, reordered)
     written_in = "NCHW" if origin == "theano" else contents.tags.get("LUCHADOR_NN_CONV_FORMAT")  # Theano's tag can lie

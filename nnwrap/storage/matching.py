@@ -15,7 +15,7 @@ Patterns = str | Iterable[str]
 
 @dataclass(frozen=True)
 class LoadReport:
-    """The model's variables that were `loaded` or are `missing` from the file, and its `unused` arrays."""
+    """The model's variables that were `loaded`, those `missing` from the file or skipped, and its `unused` arrays."""
 
     loaded: list[str]
     missing: list[str]
@@ -36,10 +36,10 @@ def select_names(names: Iterable[str], patterns: Patterns) -> list[str]:
     names = list(names)
     chosen: set[str] = set()
     for pattern in _as_list(patterns):
-        if not (matches := [name for name in names if _matches(name, pattern)]):
+        if not (found := [name for name in names if matches(name, pattern)]):
             scopes = [name.rpartition("/")[0] for name in names if "/" in name]
             raise ConfigError(f"{pattern!r} matches no name. {suggest(pattern, dict.fromkeys(names + scopes))}")
-        chosen.update(matches)
+        chosen.update(found)
     return [name for name in names if name in chosen]
 
 
@@ -50,38 +50,57 @@ def match_parameters(
     cast: bool = True,
     strict: bool = True,
     only: Patterns | None = None,
+    skip: Patterns | None = None,
     rename: Mapping[str, str] | None = None,
 ) -> tuple[dict[str, Array], LoadReport]:
     """The arrays for the `expected` shapes and dtypes, and a report; or one FileError with every fault.
 
-    `rename` maps a scope or name in the file to the model's, and `only` then narrows both sides. Unless
-    `strict`, a name that one side lacks is only reported. Arrays that need no cast are not copied.
+    `rename` maps a scope or name in the file to the model's, and `only` then narrows both sides. What `skip`
+    matches, in the model or in the file, is left out of both. Unless `strict`, any other name that one side lacks
+    is only reported, provided that some name matches. Arrays that need no cast are not copied.
     """
     sources = renamed_sources(list(arrays), rename or {})
+    skipped = skipped_names(expected, sources, skip)
     wanted, offered = list(expected), list(sources)
     if only is not None:
         patterns = _as_list(only)
         wanted = select_names(wanted, patterns)
-        offered = [name for name in offered if any(_matches(name, pattern) for pattern in patterns)]
-    missing = [name for name in wanted if name not in sources]
-    extra = [sources[name] for name in offered if name not in expected]
+        offered = [name for name in offered if any(matches(name, pattern) for pattern in patterns)]
+    present = [name for name in wanted if name in sources and name not in skipped]
+    absent = [name for name in wanted if name not in sources and name not in skipped]
+    extra = [sources[name] for name in offered if name not in expected and name not in skipped]
     faults = []
-    if strict and missing:
-        faults.append(f"missing from the file: {listed(missing, 50)}")
+    if strict and absent:
+        faults.append(f"missing from the file: {listed(absent, 50)}")
     if strict and extra:
         faults.append(f"extra in the file: {listed(extra, 50)}")
-    hint = "\nTo load a part, pass `only`, `rename` or `strict=False`." if faults else ""
+    hint = "\nTo load a part, pass `skip`, `only`, `rename` or `strict=False`." if faults else ""
+    if wanted and not present and not faults:
+        raise FileError(nothing_matches(wanted, arrays))
     matched = {}
-    for name in wanted:
+    for name in present:
         try:
-            if name in sources:
-                matched[name] = _fitted(arrays[sources[name]], *expected[name], cast)
+            matched[name] = _fitted(arrays[sources[name]], *expected[name], cast)
         except Error as error:
             faults.append(f"{name}: {error}")
     if faults:
         raise FileError("\n  ".join(["the parameters do not match the model:", *faults]) + hint)
     unused = [source for name, source in sources.items() if name not in matched]
-    return matched, LoadReport(list(matched), missing, unused)
+    return matched, LoadReport(list(matched), [name for name in wanted if name not in matched], unused)
+
+
+def skipped_names(expected: Iterable[str], sources: Mapping[str, str], skip: Patterns | None) -> set[str]:
+    """The model's names, and the new names in `sources`, that `skip` matches before or after renaming."""
+    chosen = set(select_names([*expected, *sources, *sources.values()], () if skip is None else skip))
+    return chosen.intersection(expected) | {new for new, old in sources.items() if new in chosen or old in chosen}
+
+
+def nothing_matches(wanted: Iterable[str], offered: Iterable[str]) -> str:
+    """The message for a load that would change nothing."""
+    return (
+        "no name matches, so nothing would be loaded. Use `rename`, or `skip` less.\n"
+        f"  the model has: {listed(wanted, 6)}\n  the file has: {listed(offered, 6) or 'nothing'}"
+    )
 
 
 def _fitted(value: Any, shape: Sequence[int], dtype: str, cast: bool) -> Array:
@@ -112,7 +131,8 @@ def _within(name: str, scope: str) -> bool:
     return not scope or name == scope or name.startswith(f"{scope}/")
 
 
-def _matches(name: str, pattern: str) -> bool:
+def matches(name: str, pattern: str) -> bool:
+    """Whether one pattern, as in `select_names`, matches a name."""
     pattern = pattern.rstrip("/")  # tried literally first, since a name may hold brackets
     return _within(name, pattern) or fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}/*")
 

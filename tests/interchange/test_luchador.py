@@ -105,6 +105,22 @@ def test_flatten_alone_can_make_a_file_ambiguous(write, rng):
         network([L.MaxPool2D(), L.Flatten(), L.Dense(2, scope="fc")], (None, 4, 4, 3)).load_parameters(write(arrays))
 
 
+def test_a_skipped_filter_does_not_settle_the_origin(write, rng):
+    net = network([L.Conv2D(3, 3, 3, scope="conv"), L.Conv2D(1, 1, 2, scope="head")], (None, 6, 5, 3))
+    shapes = {"conv/filter": (3, 3, 3, 3), "conv/bias": (3,), "head/filter": (7, 3, 1, 1), "head/bias": (7,)}
+    path = write({name: rng.normal(size=shape) for name, shape in shapes.items()})
+    with pytest.raises(FileError, match="does not say which backend"):
+        net.load_parameters(path, skip="head")
+    assert net.load_parameters(path, skip="head", origin="theano").loaded == ["conv/filter", "conv/bias"]
+
+
+def test_a_skipped_layer_is_not_refused_for_its_padding(write, rng):
+    net, contents = small(padding="full"), nn.storage.read_file(write(weights(rng), TENSORFLOW))
+    with pytest.raises(FileError, match="padding: full"):
+        nn.interchange.from_luchador(net.model, contents)
+    assert "fc/bias" in nn.interchange.from_luchador(net.model, contents, skip="conv").parameters
+
+
 def test_a_wrong_origin_is_refused(write, rng, tmp_path):
     net = small()
     with pytest.raises(FileError, match="says that theano wrote it"):

@@ -45,6 +45,33 @@ def test_not_strict_reports_names_but_refuses_shapes():
         match_parameters(arrays("a"), {"a": ((3,), "float32")}, strict=False)
 
 
+@pytest.mark.parametrize("options", [{"strict": False}, {"strict": False, "only": "c"}, {"skip": ["a", "b", "c"]}])
+def test_a_load_of_nothing_is_an_error(options):
+    with pytest.raises(FileError, match=r"no name matches.*\n  the model has: .*c\n  the file has: a"):
+        match_parameters(arrays("a"), {"b": PAIR, "c": PAIR}, **options)
+    assert match_parameters(arrays("a"), {}, strict=False) == ({}, LoadReport([], [], ["a"]))
+
+
+def test_skip_leaves_names_out_of_both_sides_and_the_rest_stays_strict():
+    given, expected = arrays("body/w", "head/w", "old/w"), {"body/w": PAIR, "head/w": ((9,), "float32"), "new/w": PAIR}
+    _, report = match_parameters(given, expected, skip=iter(["head", "new", "o*"]))
+    assert report == LoadReport(["body/w"], ["head/w", "new/w"], ["head/w", "old/w"])
+    with pytest.raises(FileError, match="missing from the file: new/w"):
+        match_parameters(given, expected, skip=["head", "old"])
+    with pytest.raises(FileError, match="extra in the file: old/w"):
+        match_parameters(given, expected, skip=["head", "new"])
+    with pytest.raises(ConfigError, match="'haed' matches no name"):
+        match_parameters(given, expected, skip="haed", strict=False)
+
+
+@pytest.mark.parametrize("skip", ["fc", "head"])
+def test_skip_takes_a_name_from_before_or_after_renaming(skip):
+    _, report = match_parameters(
+        arrays("w", "fc/w", "fc/b"), {"w": PAIR, "head/w": PAIR}, rename={"fc": "head"}, skip=skip
+    )
+    assert report == LoadReport(["w"], ["head/w"], ["fc/w", "fc/b"])
+
+
 def test_only_narrows_both_sides_and_stays_strict_within():
     expected = {"body/w": PAIR, "head/w": ((9,), "float32"), "new/w": PAIR}
     _, report = match_parameters(arrays("body/w", "head/w", "old/w"), expected, only="body")
