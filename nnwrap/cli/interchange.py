@@ -23,10 +23,10 @@ def _import(args: argparse.Namespace) -> None:
     net = load(args.model, "numpy", seed=args.seed, settings=common.given_settings(args))
     rename, strict = _rules(args.rename), not args.partial
     if is_saved(args.weights):
-        if args.skip or args.in_out or args.source_format:
-            raise ConfigError("--skip, --in-out and --source-format are for PyTorch's weights, not for HDF5 files")
-        report = net.load_parameters(args.weights, origin=args.origin, rename=rename, strict=strict)
-        if strict and not rename:  # the same model, so its training can go on
+        if args.in_out or args.source_format:
+            raise ConfigError("--in-out and --source-format are for PyTorch's weights, not for HDF5 files")
+        report = net.load_parameters(args.weights, origin=args.origin, rename=rename, skip=args.skip, strict=strict)
+        if strict and not rename and not args.skip:  # the same model, so its training can go on
             net.restore(args.weights, origin=args.origin)
     elif args.origin:
         raise ConfigError("--origin is for luchador's HDF5 files")
@@ -34,7 +34,7 @@ def _import(args: argparse.Namespace) -> None:
         options = {"skip": args.skip, "in_out": args.in_out, "source_format": args.source_format or "NCHW"}
         report = net.import_torch(args.weights, rename=rename, strict=strict, **options)
     if not report.loaded:
-        raise ConfigError(f"no name matches, so nothing would be imported. Use --rename.\n{report}")
+        raise ConfigError(f"{args.model} has no parameters, so nothing would be imported.\n{report}")
     net.save(args.out)
     print(report)
 
@@ -64,10 +64,12 @@ def add_commands(commands: common.Commands) -> None:
         "model.yaml old.h5 --origin theano --out model.h5",
     )
     common.add_model(parser)
-    parser.add_argument("weights", help="a PyTorch state dict as .safetensors, or luchador's .h5 file")
+    parser.add_argument(
+        "weights", help="a PyTorch state dict as .safetensors (a file, an index or a folder), or an .h5 file"
+    )
     for flag, metavar, text in (
         ("--rename", "OLD=NEW", "replace a part of the file's names"),
-        ("--skip", "PATTERN", "leave out these arrays, such as a head that is replaced"),
+        ("--skip", "PATTERN", "leave out these names of the file or the model, such as a new head"),
         ("--in-out", "PATTERN", "these matrices are stored as (in, out), as in GPT-2"),
     ):
         parser.add_argument(flag, action="append", default=[], metavar=metavar, help=text)

@@ -7,9 +7,6 @@ from typing import Any
 from nnwrap.errors import BackendError
 from nnwrap.node import Call
 
-# In a safetensors file's metadata, this says that names and layouts are nnwrap's own.
-OWN_LAYOUT = ("layout", "nnwrap")
-
 
 def optional(module: str) -> Any:
     """A module of the `onnx` extra, imported on first use."""

@@ -11,8 +11,8 @@ import numpy as np
 from nnwrap import storage
 from nnwrap.dtypes import Array
 from nnwrap.errors import ConfigError
-from nnwrap.interchange import onnx_kernels, onnx_model
-from nnwrap.interchange.common import OWN_LAYOUT, optional
+from nnwrap.interchange import onnx_kernels, onnx_model, safetensors_files
+from nnwrap.interchange.common import optional
 from nnwrap.models import Model
 from nnwrap.storage.atomic import replacing
 from nnwrap.storage.contents import FilePath
@@ -23,9 +23,7 @@ _SMALL = 1024  # bytes; shapes and the like stay in the graph, where shape infer
 
 
 def _write_safetensors(model: Model, arrays: dict[str, Array], path: Path) -> None:
-    data = optional("safetensors.numpy").save(arrays, dict([OWN_LAYOUT]))
-    with replacing(path) as file:
-        file.write(data)
+    safetensors_files.write(path, arrays, model.conv_format)
 
 
 def _write_onnx(model: Model, arrays: dict[str, Array], path: Path) -> None:

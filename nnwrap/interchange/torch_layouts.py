@@ -4,7 +4,7 @@ Names are written with slashes in place of dots. A layout follows from the kind 
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +32,7 @@ _NORMALIZATIONS = (
     layers.RMSNormalization,
 )
 _CONVOLUTIONS = (layers.Conv1D, layers.Conv1DTranspose, layers.Conv2D)  # the last includes Conv2DTranspose
+_RECURRENT = (layers.RNN, layers.GRU, layers.LSTM)
 _PROJECTIONS = ("query", "key", "value")
 
 
@@ -61,8 +62,7 @@ def _recurrent(layer: ModelNode, slot: str, suffix: str) -> list[Recipe]:
     if kind.endswith("weight"):
         return [Recipe((f"weight_{side}{suffix}",), np.transpose)]
     biases = Recipe((f"bias_ih{suffix}", f"bias_hh{suffix}"), lambda a, b: a.astype(np.float64) + b)
-    without = Recipe((f"weight_{side}{suffix}",), lambda weight: np.zeros(weight.shape[:1]))  # bias=False
-    return [Recipe((f"bias_{side}{suffix}",)) if isinstance(layer, layers.GRU) else biases, without]
+    return [Recipe((f"bias_{side}{suffix}",)) if isinstance(layer, layers.GRU) else biases]
 
 
 def _table(layer: layers.Embedding, array: Array) -> Array:
@@ -89,16 +89,48 @@ def _local(layer: ModelNode, slot: str) -> list[Recipe]:
     return []
 
 
+def _module(layer: ModelNode) -> tuple[str, list[str]]:
+    """The name of a layer's module, and the suffixes that a recurrent one's arrays may have."""
+    scope = layer.full_scope.replace(".", "/")
+    stack, _, last = scope.rpartition("/")
+    # One module holds a whole recurrent stack there. Here its layers have the scopes rnn/l0, rnn/l1 and so on.
+    if isinstance(layer, _RECURRENT) and re.fullmatch(r"l\d+", last):
+        return stack, [f"_{last}"]
+    return scope, ["_l0", ""]
+
+
 def recipes(layer: ModelNode, slot: str) -> list[Recipe]:
     """The ways to make a built-in layer's parameter from a state dict, best first. Other layers have none."""
-    scope = layer.full_scope.replace(".", "/")
+    module, suffixes = _module(layer)
     found = _local(layer, slot)
-    if isinstance(layer, layers.RNN | layers.GRU | layers.LSTM) and slot.endswith(("weight", "bias")):
-        # One module holds a whole stack there. Here its layers have the scopes rnn/l0, rnn/l1 and so on.
-        stack, _, last = scope.rpartition("/")
-        scope, suffixes = (stack, [f"_{last}"]) if re.fullmatch(r"l\d+", last) else (scope, ["_l0", ""])
+    if isinstance(layer, _RECURRENT) and slot.endswith(("weight", "bias")):
         found = [recipe for suffix in suffixes for recipe in _recurrent(layer, slot, suffix)]
-    return [Recipe(tuple(names.join(scope, name) for name in recipe.names), recipe.make) for recipe in found]
+    return [Recipe(tuple(names.join(module, name) for name in recipe.names), recipe.make) for recipe in found]
+
+
+def own_names(layer: ModelNode, offered: Collection[str]) -> dict[str, str]:
+    """Those of a state dict's names that are directly in a layer's module, by their last part."""
+    module, _ = _module(layer)
+    return {name.rpartition("/")[2]: name for name in offered if name.rpartition("/")[0] == module}
+
+
+def omitted(layer: ModelNode, held: Collection[str], strict: bool) -> dict[str, float]:
+    """The values of the slots that a layer's module was built without, if it holds arrays of just these names.
+
+    A normalization without arrays looks like one that is not in the state dict. Only a `strict` import, in which
+    every array has found its layer, takes it for the former.
+    """
+    if isinstance(layer, _RECURRENT) and held and not any(name.startswith("bias") for name in held):
+        return {slot: 0 for slot in layer.local_parameters() if slot.endswith("bias")}
+    if isinstance(layer, _NORMALIZATIONS) and strict and "bias" not in held:
+        values = {"offset": 0.0} if "weight" in held else {"scale": 1.0, "offset": 0.0}
+        return {slot: value for slot, value in values.items() if slot in layer.local_parameters()}
+    return {}
+
+
+def is_transposed(layer: ModelNode) -> bool:
+    """Whether it is a transposed convolution, whose weight in PyTorch has its outputs on the second axis."""
+    return isinstance(layer, layers.Conv1DTranspose | layers.Conv2DTranspose)
 
 
 def cautions(layer: ModelNode) -> list[str]:
@@ -106,6 +138,8 @@ def cautions(layer: ModelNode) -> list[str]:
     found = []
     if isinstance(layer, layers.BatchNormalization) and layer.epsilon != 1e-5:
         found.append(f"epsilon is {layer.epsilon:g}, and PyTorch's default is 1e-05")
+    if isinstance(layer, layers.RMSNormalization) and layer.epsilon == 1e-5:
+        found.append("epsilon is 1e-05, and PyTorch's default is that of the dtype: 1.1920929e-7 for float32")
     if isinstance(layer, _CONVOLUTIONS) and layer.padding == "same" and np.max(layer.strides) > 1:
         found.append("with a stride, `padding: same` is not PyTorch's even padding: write the number")
     if isinstance(layer, layers.AveragePool1D | layers.AveragePool2D) and layer.padding not in ("valid", 0):

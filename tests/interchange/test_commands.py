@@ -53,6 +53,19 @@ def test_a_luchador_file_is_imported_with_its_optimizer():
     np.testing.assert_equal(contents.optimizer["Adam/fc/bias/m"], BIAS * 2)
 
 
+@pytest.mark.parametrize("source", ["old.h5", "old.safetensors"])
+def test_skip_swaps_a_head(source, model_file):
+    text = "input: {shape: [null, 3]}\nlayers: [Dense: {n_nodes: 3, scope: fc}, Dense: {n_nodes: %d, scope: head}]"
+    old = nn.load(model_file(text % 5, "old.yaml"), backend="numpy", seed=1)
+    old.save("old.h5")
+    old.export("old.safetensors")
+    new = nn.load(model_file(text % 2, "new.yaml"), backend="numpy", seed=2)
+    line = f"import new.yaml {source} --seed 2 --out new.h5"
+    assert main(line.split()) == 1
+    assert main([*line.split(), "--skip", "head"]) == 0
+    np.testing.assert_equal(nn.load_parameters("new.h5"), old.get_parameters("fc") | new.get_parameters("head"))
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [

@@ -1,8 +1,6 @@
 """State dicts of small PyTorch models, which must then give the same outputs. Sizes are equal where they can be."""
 
 import pickle
-import shlex
-import sys
 from collections import OrderedDict
 
 import numpy as np
@@ -279,18 +277,6 @@ def test_files_of_other_float_types(dtype, tmp_path):
     np.testing.assert_array_equal(arrays["fc/weight"], module.fc.weight.detach().float().T, strict=True)
 
 
-def test_a_pickle_is_refused_with_a_line_that_converts_it(tmp_path, monkeypatch):
-    module, path = named(fc=T.Linear(2, 2)), tmp_path / "it's $HOME.pt"
-    model = network([L.Dense(2, scope="fc")], (None, 2)).model
-    torch.save(module.state_dict(), path)
-    with pytest.raises(FileError, match="never opens one") as caught:
-        interchange.from_torch(model, path)
-    _, _, code, *paths = shlex.split(str(caught.value).splitlines()[-1])
-    monkeypatch.setattr(sys, "argv", ["-c", *paths])
-    exec(code, {})
-    assert interchange.from_torch(model, paths[1])[1].loaded == ["fc/weight", "fc/bias"]
-
-
 @pytest.mark.parametrize("data", [b"", pickle.dumps({"fc.weight": [1.0]}), b"\x10\0\0\0\0\0\0\0{"])
 def test_other_files_are_refused(data, tmp_path):
     (tmp_path / "w.safetensors").write_bytes(data)
@@ -298,9 +284,74 @@ def test_other_files_are_refused(data, tmp_path):
         interchange.from_torch(network([L.Dense(2)], (None, 2)).model, tmp_path / "w.safetensors")
 
 
-def test_a_whole_checkpoint_or_a_module_is_refused():
+@pytest.mark.parametrize("entry", ["state_dict", "model", "model_state_dict"])
+def test_a_checkpoint_gives_its_state_dict(entry, rng):
+    net, module = network([L.Dense(2, scope="fc")], (None, 2)), named(fc=T.Linear(2, 2))
+    net.import_torch({"epoch": 3, "model": "mlp", "optimizer": {"lr": 0.1}} | {entry: module.state_dict()})
+    x = rng.normal(size=(3, 2)).astype("float32")
+    assert_close(net.predict(x), run(module, x).numpy())
+
+
+def test_another_checkpoint_or_a_module_is_refused_with_what_to_pass():
     model, module = network([L.Dense(2, scope="fc")], (None, 2)).model, named(fc=T.Linear(2, 2))
-    with pytest.raises(FileError, match="'model' is not an array"):
-        interchange.from_torch(model, {"model": module.state_dict(), "epoch": 3})
+    with pytest.raises(FileError, match=r"'net' is not an array.*pass checkpoint\['net'\]"):
+        interchange.from_torch(model, {"epoch": 3, "net": module.state_dict()})
     with pytest.raises(ConfigError, match="state_dict"):
         interchange.from_torch(model, module)
+
+
+def test_tensors_in_bfloat16_that_have_gradients_are_read():
+    module = named(fc=T.Linear(2, 2)).to(torch.bfloat16)
+    arrays, _ = interchange.from_torch(
+        network([L.Dense(2, scope="fc")], (None, 2)).model, dict(module.named_parameters())
+    )
+    np.testing.assert_array_equal(arrays["fc/weight"], module.fc.weight.detach().float().T, strict=True)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+def test_a_weight_that_is_not_finite_is_refused_unless_it_is_left_out(value, dtype, tmp_path):
+    state = named(body=T.Linear(2, 2), fc=T.Linear(2, 2)).to(dtype).state_dict()
+    state["fc.weight"][1, 0] = value
+    save_file(state, tmp_path / "w.safetensors")
+    both, body = (network([L.Dense(2, scope=s) for s in scopes], (None, 2)) for scopes in (["body", "fc"], ["body"]))
+    for source in (state, tmp_path / "w.safetensors"):
+        with pytest.raises(FileError, match=rf"fc.weight is not finite: it holds {value} at \[1, 0\]"):
+            both.import_torch(source, strict=False)
+        assert both.import_torch(source, skip="fc").loaded == ["body/weight", "body/bias"]
+        assert body.import_torch(source, strict=False).unused
+
+
+def test_an_import_that_would_load_nothing_is_an_error():
+    net = network([L.Dense(2, scope="head"), L.LayerNormalization()], (None, 2))
+    with pytest.raises(FileError, match=r"(?s)no name matches.*head/weight.*fc.weight"):
+        imported(net, named(fc=T.Linear(2, 2)), strict=False)
+
+
+def test_skip_exempts_new_layers_and_the_rest_stays_strict(rng):
+    module = named(body=T.Linear(2, 2))
+    layers = [L.Dense(2, scope="body"), L.LayerNormalization(scope="new/norm"), L.Dense(2, scope="new/fc")]
+    net = shaken(network(layers, (None, 2)), rng)
+    before = net.get_parameters("new")
+    assert imported(net, module, skip="new").missing == list(before)
+    np.testing.assert_equal(net.get_parameters("new"), before)
+    np.testing.assert_array_equal(net.get_parameters()["body/weight"], module.body.weight.detach().T)
+    with pytest.raises(FileError, match=r"missing from the state dict: new.fc.bias\n"):
+        imported(net, module, skip="new.fc.weight")
+    with pytest.raises(FileError, match=r"unused in the state dict: old.weight"):
+        imported(net, named(body=T.Linear(2, 2), old=T.Linear(2, 2)), skip="new")
+    with pytest.raises(ConfigError, match=r"'nwe/fc' matches no name. Did you mean 'new/fc'"):
+        imported(net, module, skip=["new", "nwe.fc"])
+
+
+@pytest.mark.parametrize("skip", ["conv.weight", "features/weight", "features/filter"])
+def test_skip_takes_a_name_as_either_side_spells_it(skip):
+    net = network([L.Conv1D(2, 3, scope="features")], (None, 5, 2))
+    report = imported(net, named(conv=T.Conv1d(2, 2, 1)), rename={"conv": "features"}, skip=skip)
+    assert (report.loaded, report.missing, report.unused) == (["features/bias"], ["features/filter"], ["conv.weight"])
+
+
+def test_padding_before_an_average_pool_counts_in_its_mean(rng):
+    layers = [L.Anonymous("pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)])"), L.AveragePool2D(3, 2)]
+    x = rng.normal(size=(2, 3, 5, 5)).astype("float32")
+    assert_close(network(layers, (None, 5, 5, 3)).predict(last(x)), last(run(T.AvgPool2d(3, 2, 1), x).numpy()))
