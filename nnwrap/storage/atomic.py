@@ -1,63 +1,141 @@
 """Replace a file so that a crash at any moment leaves the old one or the new one, whole."""
 
-import fcntl
+import errno
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from nnwrap.errors import FileError
+from nnwrap.storage.claims import Claim, claim_on, fingerprint
 from nnwrap.storage.contents import FilePath
+from nnwrap.storage.locks import lock, open_to_lock
+from nnwrap.storage.permissions import OWNER_ONLY, give_permissions, read_permissions
 
 _TEMPORARY = ".nnwrap-{}.tmp"
+_ABANDONED_AFTER = 24 * 3600  # seconds without a write; only where no lock can tell
+_NO_SYNC = {errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP}
+_DISK_FAILURES = {errno.EIO, errno.ENOSPC}
+_IN_USE = {5, 32}  # Windows' ERROR_ACCESS_DENIED and ERROR_SHARING_VIOLATION
+_PATIENCE = 10  # seconds to wait for a reader there
 
 
 @contextmanager
 def replacing(path: FilePath) -> Iterator[BinaryIO]:
-    """An empty file that is synced and takes the place of `path` if the block ends without an error."""
+    """An empty file that is synced and takes the place of `path` if the block ends without an error.
+
+    It gets the permissions of the file that it replaces, and until then only its owner can open it.
+    """
     target = Path(os.path.realpath(path))  # write through a symbolic link, as `open` does
     if target.exists() and not target.is_file():
         raise FileError(f"{os.fspath(path)}: not a regular file")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         _remove_abandoned(target.parent)
-        with _temporary(target.parent) as file:
+        before = read_permissions(target)
+        with _temporary(target.parent, before.mode & OWNER_ONLY if before else 0o666) as (file, locked):
             yield file
             file.flush()
-            os.fsync(file.fileno())
-            os.replace(file.name, target)
+            if permissions := read_permissions(target) or before:  # they may have changed during a long write
+                give_permissions(file, permissions)
+            _sync_file(file)
+            if not locked:  # Windows cannot rename an open file. A lock, though, must last until the rename.
+                file.close()
+            if claim := claim_on(target):
+                _replace_claimed(Path(file.name), target, claim)
+            else:
+                _replace(Path(file.name), target)
         _sync_folder(target.parent)
-    except OSError as error:  # name the file that was asked for, not the temporary one
-        raise OSError(error.errno, error.strerror, os.fspath(path)) from error
+    except OSError as error:
+        if error.errno is None:
+            raise
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from error  # not the temporary file's name
 
 
 @contextmanager
-def _temporary(folder: Path) -> Iterator[BinaryIO]:
-    """A new file whose lock tells other writers that it is in use. A killed process loses the lock."""
+def _temporary(folder: Path, mode: int) -> Iterator[tuple[BinaryIO, bool]]:
+    """A new file, and whether it has a lock that tells other writers that it is in use."""
     while True:
         path = folder / _TEMPORARY.format(os.urandom(8).hex())
         try:
-            with open(path, "x+b") as file:
+            with open(path, "x+b", opener=lambda name, flags: os.open(name, flags, mode)) as file:
                 # Shared, because an HDF5 reader takes a shared lock as soon as the file has its name.
-                fcntl.flock(file, fcntl.LOCK_SH)
+                locked = lock(file.fileno(), shared=True, wait=True)
                 if path.exists():  # else another writer took it for abandoned just before the lock
-                    yield file
+                    yield file, locked
                     return
         finally:
-            path.unlink(missing_ok=True)
+            with suppress(OSError):
+                path.unlink()
 
 
 def _remove_abandoned(folder: Path) -> None:
     for path in folder.glob(_TEMPORARY.format("[0-9a-f]" * 16)):
-        with suppress(OSError), open(path, "r+b") as file:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            path.unlink()
+        with suppress(OSError):
+            with open(open_to_lock(path), "rb") as file:
+                if lock(file.fileno()):
+                    path.unlink()
+                    continue
+            if time.time() - path.stat().st_mtime > _ABANDONED_AFTER:
+                path.unlink()
+
+
+def _replace(source: Path, target: Path) -> None:
+    """`os.replace`, which on Windows has to wait until no reader or virus scanner has either file open."""
+    deadline = time.monotonic() + _PATIENCE
+    while True:
+        try:
+            return os.replace(source, target)
+        except PermissionError as error:
+            if getattr(error, "winerror", None) not in _IN_USE or time.monotonic() > deadline:
+                raise
+            time.sleep(0.05)
+
+
+def _replace_claimed(source: Path, target: Path, claim: Claim) -> None:
+    """Replace only the file that the claim knows. If another is there, keep both and raise a FileError."""
+    new, present = fingerprint(source), fingerprint(target)
+    if present is not None and present == claim.seen:
+        _replace(source, target)
+    elif not _create(source, target):
+        spare = target.with_stem(f"{target.stem}-{os.urandom(4).hex()}")
+        _replace(source, spare)
+        raise FileError(f"another program wrote {target} during this run, so it stays. This run's result is {spare}")
+    claim.seen = new
+
+
+def _create(source: Path, target: Path) -> bool:
+    """Give `source` the name `target` only if that is free, and return whether it was."""
+    if hasattr(os, "link"):
+        with suppress(OSError):  # the name is taken, or the file system has no hard links
+            os.link(source, target)
+            return True
+    try:
+        target.touch(0o600, exist_ok=False)
+    except FileExistsError:
+        return False
+    _replace(source, target)
+    return True
+
+
+def _sync_file(file: BinaryIO) -> None:
+    try:
+        os.fsync(file.fileno())
+    except OSError as error:
+        if error.errno not in _NO_SYNC:
+            raise
 
 
 def _sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
+    """Make a rename durable, where a folder can be opened and synced: not on Windows, nor on many mounts."""
     try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        if error.errno in _DISK_FAILURES:
+            raise

@@ -15,11 +15,18 @@ import h5py
 from nnwrap.interrupts import Uninterrupted
 
 
+def _write_at(descriptor: int, data: memoryview, position: int) -> int:
+    if hasattr(os, "pwrite"):
+        return os.pwrite(descriptor, data, position)
+    os.lseek(descriptor, position, os.SEEK_SET)
+    return os.write(descriptor, data)
+
+
 class _Sink:
     """The file object that HDF5 sees. It keeps the first error and drops the writes that follow."""
 
     def __init__(self, file: BinaryIO) -> None:
-        self.descriptor = file.fileno()
+        self.file, self.descriptor = file, file.fileno()
         self.position = 0
         self.error: OSError | None = None
 
@@ -30,13 +37,14 @@ class _Sink:
         return self.position
 
     def read(self, size: int) -> bytes:
-        return os.pread(self.descriptor, size, self.position).ljust(size, b"\0")
+        os.lseek(self.descriptor, self.position, os.SEEK_SET)
+        return os.read(self.descriptor, size).ljust(size, b"\0")
 
     def write(self, data: Any) -> None:
         rest = memoryview(data)
         try:
             while rest and not self.error:
-                count = os.pwrite(self.descriptor, rest, self.position)
+                count = _write_at(self.descriptor, rest, self.position)
                 self.position += count
                 rest = rest[count:]
         except OSError as error:
@@ -44,7 +52,7 @@ class _Sink:
 
     def truncate(self, size: int) -> None:
         try:
-            os.ftruncate(self.descriptor, size)
+            self.file.truncate(size)
         except OSError as error:
             self.error = self.error or error
 
