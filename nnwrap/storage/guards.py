@@ -14,6 +14,8 @@ from h5py import h5, h5d, h5g, h5l, h5o, h5s, h5t, h5z
 from nnwrap.dtypes import Array, to_numpy
 from nnwrap.errors import FileError, located
 from nnwrap.storage.contents import CONTROL, HDF5_TYPES, LONGEST_PATH, NUMPY_TYPES, FilePath
+from nnwrap.storage.foreign import foreign_kind
+from nnwrap.storage.hdf5 import open_hdf5
 
 TEXT = "text"
 _FILTERS = {h5z.FILTER_DEFLATE, h5z.FILTER_SHUFFLE, h5z.FILTER_FLETCHER32}
@@ -50,9 +52,9 @@ def opened(path: FilePath) -> Iterator[h5py.File]:
     """The file, for reading. Whatever its contents make go wrong in the block is a FileError."""
     with located(os.fspath(path)):
         if not stat.S_ISREG(os.stat(path).st_mode):  # a pipe would block for ever
-            raise FileError("not a regular file")
+            raise FileError("a folder, not a regular file" if os.path.isdir(path) else "not a regular file")
         try:
-            with h5py.File(path, "r", driver="sec2") as hdf5:
+            with open_hdf5(path, driver="sec2") as hdf5:
                 cache = hdf5.id.get_mdc_config()  # by default it grows to 14 MB for 2,000 arrays
                 cache.min_size = cache.initial_size = cache.max_size = 32 * 1024
                 cache.set_initial_size = True
@@ -63,6 +65,8 @@ def opened(path: FilePath) -> Iterator[h5py.File]:
         except (OSError, RuntimeError, LookupError, ValueError, TypeError, OverflowError) as error:
             if isinstance(error, PermissionError | BlockingIOError):  # the file itself may be fine
                 raise
+            if not h5py.is_hdf5(path) and (kind := foreign_kind(path, text=True)):
+                raise FileError(f"expected an HDF5 parameter file, but this looks like {kind}") from None
             raise FileError(f"damaged, or not an HDF5 file: {error}") from error
 
 

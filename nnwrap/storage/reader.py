@@ -115,7 +115,7 @@ def scan(
         if not plain:
             _check_version(tags)
         found = Scan(os.fspath(path), tags, plain)
-        large = []
+        large, direct = [], hasattr(os, "preadv")  # without it, HDF5 reads the large arrays too
         for dataset in datasets(hdf5):
             if dataset.dtype == TEXT:
                 _add_text(found, dataset)
@@ -125,12 +125,12 @@ def scan(
                 found.specs[dataset.path] = {"shape": dataset.shape, "dtype": dataset.dtype}
                 if not wanted(dataset.path):
                     continue
-                if math.prod(dataset.shape) >= _LARGE and (offset := dataset.offset()) is not None:
+                if direct and math.prod(dataset.shape) >= _LARGE and (offset := dataset.offset()) is not None:
                     large.append((dataset.path, dataset.shape, dataset.dtype, offset))
                 else:
                     array = dataset.array()
                     found.checksums[dataset.path], found.values[dataset.path] = checksum(array), keep(array)
-        descriptor = hdf5.id.get_vfd_handle()
+        descriptor = hdf5.id.get_vfd_handle() if large else -1
 
         def read(job: tuple[str, tuple[int, ...], str, int]) -> tuple[str, Any]:
             _, shape, dtype, offset = job

@@ -1,8 +1,10 @@
 """The one writer of parameter files."""
 
 import json
+import os
 from collections.abc import Mapping
 from functools import cache
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import h5py
@@ -11,18 +13,24 @@ from h5py import h5d, h5p, h5s, h5t
 
 from nnwrap import settings
 from nnwrap.dtypes import Array
-from nnwrap.errors import ConfigError, listed
+from nnwrap.errors import ConfigError, FileError, listed
 from nnwrap.storage import contents as layout
 from nnwrap.storage.atomic import replacing
 from nnwrap.storage.contents import HDF5_TYPES, Contents, FilePath, checksum
+from nnwrap.storage.guards import opened
 from nnwrap.storage.reader import scan
 from nnwrap.storage.shield import new_hdf5
 from nnwrap.storage.threads import Job
 from nnwrap.version import VERSION
 
+_SOURCE_SUFFIXES = (".yaml", ".yml", ".py")
+
+Attributes = dict[str, dict[str, Array | h5py.Empty]]  # by the path of a group or dataset, then by name
+
 
 def write_file(path: FilePath, contents: Contents) -> None:
     """Write `contents` atomically and durably: whatever fails, a previous file at `path` stays whole."""
+    check_not_source(path)
     with replacing(path) as file:
         write_into(file, contents)
 
@@ -33,8 +41,17 @@ def save_parameters(path: FilePath, arrays: Mapping[str, Any]) -> None:
 
 
 def update_checksums(path: FilePath) -> None:
-    """Rewrite a file that was edited on purpose, accepting whatever it now holds."""
-    write_file(path, scan(path).contents())
+    """Rewrite a file that was edited on purpose, accepting whatever it now holds. Attributes are kept."""
+    contents, attributes = scan(path).contents(), _read_attributes(path)
+    with replacing(path) as file:
+        write_into(file, contents, attributes)
+
+
+def check_not_source(path: FilePath) -> None:
+    """Refuse to put a parameter file in the place of a YAML or Python file, which only a slip would ask for."""
+    suffixes = {Path(name).suffix.lower() for name in (path, os.path.realpath(path))}
+    if suffixes.intersection(_SOURCE_SUFFIXES) and os.path.isfile(path) and not h5py.is_hdf5(path):
+        raise FileError(f"{os.fspath(path)} is a YAML or Python file, and is never replaced. Choose another name.")
 
 
 def default_tags() -> dict[str, str]:
@@ -46,8 +63,8 @@ def default_tags() -> dict[str, str]:
     }
 
 
-def write_into(file: BinaryIO, contents: Contents) -> None:
-    """Write `contents` into an open, empty file."""
+def write_into(file: BinaryIO, contents: Contents, attributes: Attributes | None = None) -> None:
+    """Write `contents` into an open, empty file, with any `attributes` that a user had added."""
     arrays = _by_path(contents.parameters, "") | _by_path(contents.optimizer, layout.OPTIMIZER)
     texts = {layout.STATE: json.dumps(contents.state).encode()}
     if contents.definition is not None:
@@ -63,6 +80,26 @@ def write_into(file: BinaryIO, contents: Contents) -> None:
         hashing.finish()
         for path, text in {**texts, layout.CHECKSUMS: json.dumps(checksums).encode()}.items():
             hdf5[path] = _text(text)
+        for path, table in (attributes or {}).items():
+            (hdf5[path] if path in hdf5 else hdf5.create_group(path)).attrs.update(table)
+
+
+def _read_attributes(path: FilePath) -> Attributes:
+    """The attributes that tags cannot hold: all but the root's single strings. The file must have passed `scan`."""
+    found: Attributes = {}
+    with opened(path) as hdf5:
+        names = ["/"]
+        hdf5.visit(names.append)
+        for name in names:
+            attrs = hdf5[name].attrs
+            for key in attrs:
+                value, dtype = attrs[key], attrs.get_id(key).dtype
+                if name == "/" and (key == "format_version" or isinstance(value, str | bytes)):
+                    continue
+                if dtype.hasobject and not h5py.check_vlen_dtype(dtype):
+                    raise FileError(f"the attribute {key!r} of {name!r} refers to objects, and cannot be kept")
+                found.setdefault(name, {})[key] = value if isinstance(value, h5py.Empty) else np.asarray(value, dtype)
+    return found
 
 
 def _by_path(arrays: Mapping[str, Any], prefix: str) -> dict[str, Array]:

@@ -115,6 +115,21 @@ def test_loading_from_a_read_only_folder(saved):
     assert (saved.stat().st_mtime_ns, saved.parent.stat().st_mtime_ns) == before
 
 
+@pytest.mark.parametrize("name", ["model.yaml", "model.YML", "layers.py"])
+def test_a_source_file_is_never_replaced(path, name):
+    (source := path.with_name(name)).write_text("mine")
+    path.symlink_to(source)
+    for each in (source, path):
+        with pytest.raises(FileError, match="is a YAML or Python file"):
+            save_parameters(each, {"w": 1})
+    assert source.read_text() == "mine"
+
+
+def test_an_error_without_a_number_keeps_its_message(path):
+    with pytest.raises(OSError, match="no such font"), replacing(path):
+        raise OSError("no such font")
+
+
 def test_links_are_kept_folders_made_and_other_things_refused(path):
     path.symlink_to(path.parent / "new" / "folder" / "real.h5")
     save_parameters(path, {"w": 1})

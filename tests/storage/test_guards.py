@@ -63,6 +63,25 @@ def test_edits_are_refused_until_the_checksums_are_updated(saved, contents):
     assert (found.definition, found.state, found.tags["backend"]) == ("{}", contents.state, "jax")
 
 
+def test_updating_the_checksums_keeps_attributes(saved):
+    added = {"/": {"sizes": [1, 2], "rate": 0.5}, "head": {"by": "me"}, "head/bias": {"units": ["m", "s"]}}
+    added["notes"] = {"nothing": h5py.Empty("f4")}
+    with h5py.File(saved, "r+") as file:
+        file.create_group("notes")
+        for name, attributes in added.items():
+            file[name].attrs.update(attributes)
+    update_checksums(saved)
+    assert read_file(saved).tags["rate"] == "0.5"
+    with h5py.File(saved, "r+") as file:
+        for name, attributes in added.items():
+            assert {key: np.asarray(file[name].attrs[key]).tolist() for key in attributes} == attributes
+        file["head"].attrs["twin"] = file["head/bias"].ref
+    before = saved.read_bytes()
+    with pytest.raises(FileError, match="'twin' of 'head' refers to objects"):
+        update_checksums(saved)
+    assert saved.read_bytes() == before
+
+
 def virtual(file):
     layout = h5py.VirtualLayout((3,), "float64")
     layout[:] = h5py.VirtualSource(file.filename.replace("plain", "model"), "head/bias", (3,))
@@ -141,9 +160,9 @@ def test_datasets_cannot_all_claim_the_same_bytes(path):
 def test_other_things_at_the_path(path):
     with pytest.raises(FileNotFoundError):
         read_file(path)
-    with pytest.raises(FileError, match="not a regular file"):
+    with pytest.raises(FileError, match="a folder, not a regular file"):
         read_file(path.parent)
-    path.write_text("layers: []")
+    path.write_bytes(bytes(range(100)))
     with pytest.raises(FileError, match=r"model\.h5: damaged, or not an HDF5 file"):
         read_file(path)
     path.unlink()
