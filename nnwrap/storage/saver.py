@@ -5,6 +5,7 @@ import copy
 import json
 import os
 import re
+import threading
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -15,6 +16,7 @@ from typing import Any, Protocol, Self
 from nnwrap.errors import ConfigError, FileError
 from nnwrap.storage.atomic import replacing
 from nnwrap.storage.contents import Contents, FilePath
+from nnwrap.storage.exit_status import fail_at_exit
 from nnwrap.storage.reader import read_file, scan
 from nnwrap.storage.threads import Job, parallel_map
 from nnwrap.storage.writer import default_tags, write_into
@@ -43,6 +45,7 @@ class Saver:
     The first file is permanent, and so is about one in every `keep_every_n_hours` (None: no file is). Of
     the others the newest `max_to_keep` survive, and always the very newest. With `background`, `save`
     returns once it has a copy of the data, and a failure is raised by the next call of any method.
+    If there is none, the process prints it at exit and ends with status 120.
     """
 
     def __init__(
@@ -55,7 +58,7 @@ class Saver:
     ) -> None:
         if max_to_keep < 0 or (keep_every_n_hours or 0) < 0:
             raise ConfigError("max_to_keep and keep_every_n_hours cannot be negative")
-        if os.sep in prefix:
+        if "/" in prefix or os.sep in prefix:
             raise ConfigError(f"the prefix {prefix!r} names a folder: put that part in output_dir")
         self.output_dir = Path(output_dir).absolute()  # the working directory may change during a save
         self.max_to_keep = max_to_keep
@@ -84,9 +87,10 @@ class Saver:
             contents = _merged(read_file(self._path(step)), contents)
         contents = replace(contents, tags=default_tags() | contents.tags)  # settings are per thread
         job = (contents, step, time.time() if now is None else float(now))
-        if self.background:
+        # Once the main thread has ended, nothing may be left to wait for a new thread.
+        if self.background and threading.main_thread().is_alive():
             self._pending = Job(self._write, *job)
-            atexit.register(self.wait)  # a failure that nobody asked about is printed at exit
+            atexit.register(self._wait_at_exit)
         else:
             self._write(*job)
         return str(self._path(step))
@@ -109,7 +113,7 @@ class Saver:
         if (job := self._pending) is not None:
             job.done.wait()  # if this is interrupted, the save is still pending
             self._pending = None
-            atexit.unregister(self.wait)
+            atexit.unregister(self._wait_at_exit)
             job.finish()
 
     def close(self) -> None:
@@ -121,6 +125,14 @@ class Saver:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _wait_at_exit(self) -> None:
+        """A failure that nobody asked about is printed, and fails the process."""
+        try:
+            self.wait()
+        except BaseException:
+            fail_at_exit()
+            raise
 
     def _path(self, step: int) -> Path:
         return self.output_dir / f"{self.prefix}_{step}.h5"

@@ -11,13 +11,16 @@ Result = TypeVar("Result")
 
 
 class Job(Thread):
-    """A call that starts at once on its own thread."""
+    """A call that starts at once on its own thread. If no thread can start, the caller's makes the call."""
 
     def __init__(self, function: Callable[..., object], *args: Any) -> None:
         super().__init__(target=function, args=args, name="nnwrap-storage", daemon=False)
         self.error: Exception | None = None
         self.done = Event()  # a `join` that Ctrl-C interrupts takes the thread for finished ever after
-        self.start()
+        try:
+            self.start()
+        except RuntimeError:  # at the limit on threads or, in Python 3.12.1, once the main thread has ended
+            self.run()
 
     def run(self) -> None:
         """Make the call and keep its error."""

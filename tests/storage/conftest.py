@@ -52,10 +52,10 @@ def flip():
 def python():
     """Run code in a new process, where a crash or a hang cannot take the suite with it."""
 
-    def run(code, *args):
+    def run(code, *args, status=0):
         command = [sys.executable, "-c", textwrap.dedent(code), *map(str, args)]
         done = subprocess.run(command, capture_output=True, text=True, timeout=120, cwd=Path(__file__).parents[2])
-        assert done.returncode == 0, done.stderr
+        assert done.returncode == status, done.stderr
         return done
 
     return run

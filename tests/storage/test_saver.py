@@ -107,14 +107,50 @@ def test_a_background_failure_is_raised_once(tmp_path, call):
     assert steps(tmp_path) == [3]
 
 
-def test_exit_finishes_a_background_save_and_prints_its_failure(tmp_path, python):
+def test_exit_finishes_a_background_save_and_fails_if_it_does(tmp_path, python):
     code = """
-        import sys
+        import atexit, sys
+        atexit.register(print, "earlier handlers run", flush=True)
         from nnwrap.storage import Saver
+        log = open(sys.argv[1] + "/log", "w")
+        log.write("buffered")
         Saver(sys.argv[1], background=True).save(dict.fromkeys(map(str, range(500)), 1), 1)
         Saver(sys.argv[1], background=True, prefix="bad").save({"w": "text"}, 1)
     """
-    assert "cannot save 'w'" in python(code, tmp_path).stderr
+    done = python(code, tmp_path, status=120)
+    assert "cannot save 'w'" in done.stderr
+    assert (done.stdout, (tmp_path / "log").read_text()) == ("earlier handlers run\n", "buffered")
+    assert len(load_parameters(tmp_path / "save_1.h5")) == 500
+
+
+def test_a_save_is_written_when_no_thread_can_start_at_exit(tmp_path, python):
+    code = """
+        import sys, threading
+        from nnwrap.storage import Saver, saver
+
+        def start_as_in_3_12_1(thread, start=threading.Thread.start):
+            if not threading.main_thread().is_alive():
+                raise RuntimeError("can't create new thread at interpreter shutdown")
+            start(thread)
+
+        def write_after_the_main_thread(*args, write=saver.write_into):
+            threading.main_thread().join()
+            write(*args)
+
+        threading.Thread.start, saver.write_into = start_as_in_3_12_1, write_after_the_main_thread
+        Saver(sys.argv[1], background=True).save({"w": 1}, 1)
+    """
+    assert not python(code, tmp_path).stderr
+    assert load_parameters(tmp_path / "save_1.h5") == {"w": 1}
+
+
+def test_a_save_from_an_exit_handler_is_written(tmp_path, python):
+    code = """
+        import atexit, sys
+        from nnwrap.storage import Saver
+        atexit.register(Saver(sys.argv[1], background=True).save, dict.fromkeys(map(str, range(500)), 1), 1)
+    """
+    assert not python(code, tmp_path).stderr
     assert len(load_parameters(tmp_path / "save_1.h5")) == 500
 
 
