@@ -74,7 +74,7 @@ train: {cost: MSE}
     [
         (TRAIN.replace("model.yaml", "none.yaml"), "none.yaml: cannot read the file"),
         (TRAIN.replace("data.npz", "none.npz"), "none.npz: cannot read the data: No such file"),
-        (TRAIN.replace("data.npz", "model.yaml"), "not a whole .npz"),
+        (TRAIN.replace("data.npz", "model.yaml"), "it looks like a text file. Data is read from .npz, .npy and HDF5"),
         (TRAIN.replace("data.npz", "keys.npz"), "there is no array 'x'. The file has: images, y"),
         (TRAIN.replace("data.npz", "labels.npz"), "the label 7 is outside the range 0 to 2"),
         (TRAIN.replace("data.npz", "objects.npz"), "cannot read the array 'x'"),
@@ -86,6 +86,9 @@ train: {cost: MSE}
         (f"{TRAIN} --epochs -1", "epochs must be"),
         (f"{TRAIN} --import none.py", "none.py is not one"),
         ("evaluate model.yaml --data data.npz", "has no trained parameters"),
+        ("evaluate data.npz --data data.npz --backend numpy", "data.npz looks like a NumPy .npz file"),
+        ("evaluate . --data data.npz --backend numpy", ". looks like a folder"),
+        ("plot . --curves --out curves.png", ". looks like a folder"),
         ("evaluate none.h5 --data data.npz --backend numpy", "none.h5"),
     ],
 )
@@ -97,6 +100,14 @@ def test_bad_input_gives_one_message_and_writes_nothing(run, command, message):
     assert error.startswith("error: ")
     assert message in error
     assert not os.path.exists("model.h5")
+
+
+def test_running_out_of_memory_is_named(run, monkeypatch):
+    def fail(*args, **options):
+        raise MemoryError
+
+    monkeypatch.setattr(nn.Network, "fit", fail)
+    assert run(TRAIN, 1).err.endswith("error: out of memory\n")
 
 
 def test_resume_extends_a_run_and_refuses_another_model(run, model_file):

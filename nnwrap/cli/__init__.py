@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from nnwrap.backends.teams import LostWorkerError
-from nnwrap.cli import files, interchange, models, plot, running, workers
+from nnwrap.cli import files, interchange, models, outputs, plot, running, workers
 from nnwrap.cli.common import import_files
 from nnwrap.errors import Error
 from nnwrap.version import VERSION
@@ -27,15 +27,17 @@ def _parser() -> argparse.ArgumentParser:
 
 def _run(args: argparse.Namespace) -> int:
     try:
+        outputs.check(args)
         import_files(getattr(args, "imports", []))
-        return args.run(args) or 0
+        with outputs.claimed(args):
+            return args.run(args) or 0
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except (Error, OSError, MemoryError) as error:
         if isinstance(error, LostWorkerError) and workers.is_worker():
             return workers.LOST_CONTACT  # the launcher names the worker at fault
-        print(f"error: {error or 'out of memory'}", file=sys.stderr)
+        print(f"error: {str(error) or 'out of memory'}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130

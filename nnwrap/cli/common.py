@@ -17,7 +17,9 @@ from nnwrap.errors import ConfigError, Error
 from nnwrap.graph import nested
 from nnwrap.models.parser import parse
 from nnwrap.session import Session
+from nnwrap.storage import foreign_kind
 from nnwrap.training import Network, load
+from nnwrap.training.loading import is_saved
 
 Commands = Any  # what ArgumentParser.add_subparsers returns
 
@@ -128,10 +130,15 @@ def quiet_start() -> Iterator[None]:
                 os.write(2, noise.read())
 
 
+def open_session(args: argparse.Namespace) -> Session:
+    """Start the backend that the arguments name, and join the other workers if there are any."""
+    with quiet_start():
+        return Session(args.backend, device=args.device)
+
+
 def load_network(args: argparse.Namespace, path: str | None = None, **options: Any) -> Network:
     """The network that the arguments name. Says which backend and device it is on."""
-    with quiet_start():
-        backend = Session(args.backend, device=args.device).backend
+    backend = open_session(args).backend
     given = {} if path else given_settings(args)
     net = load(path or args.model, backend.name, settings=given, device=backend.device, **options)
     team = f", {net.session.team.size} workers" if net.session.team else ""
@@ -140,12 +147,19 @@ def load_network(args: argparse.Namespace, path: str | None = None, **options: A
     return net
 
 
-def check_output(path: str, overwrite: bool = True, hint: str = "", inputs: Sequence[str | None] = ()) -> None:
+def check_saved(path: str, lacking: str) -> None:
+    """Refuse a file that is not a saved network. `lacking` is what the command needs and a YAML model has not."""
+    advice = "Give the .h5 file that `nnwrap train` wrote."
+    if kind := foreign_kind(path):
+        raise ConfigError(f"{path} looks like {kind}. {advice}")
+    if os.path.exists(path) and not is_saved(path):
+        raise ConfigError(f"{path} has no {lacking}. {advice}")
+
+
+def check_output(path: str, overwrite: bool = True, hint: str = "") -> None:
     """Refuse, before any work is done, a path that cannot or should not be written."""
-    target = Path(path)
-    if target.is_dir() or not os.access(target.parent, os.W_OK):
+    target = Path(os.path.realpath(path))
+    if (target.exists() and not target.is_file()) or not (target.parent.is_dir() and os.access(target.parent, os.W_OK)):
         raise ConfigError(f"cannot write {path}: it must be a file in a folder that exists and is writable")
     if target.exists() and not overwrite:
         raise ConfigError(f"{path} exists. Pass --overwrite to replace it{hint}.")
-    if target.exists() and any(each and os.path.exists(each) and target.samefile(each) for each in inputs):
-        raise ConfigError(f"{path} is also an input of this command. Choose another --out.")

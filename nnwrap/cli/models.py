@@ -71,7 +71,6 @@ def _bench(args: argparse.Namespace) -> None:
 
 def _average(args: argparse.Namespace) -> None:
     """Average the parameters of saved files. The result has the first one's model, and no optimizer state."""
-    common.check_output(args.out, args.overwrite)
     storage.write_file(args.out, average_files(args.files, args.weights))
 
 

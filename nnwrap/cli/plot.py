@@ -1,25 +1,22 @@
 """The command that draws pictures: plot."""
 
 import argparse
-import os
 
 from nnwrap import storage
 from nnwrap.cli import common
 from nnwrap.errors import ConfigError, located
 from nnwrap.reporting import plot_curves, plot_model
-from nnwrap.training.loading import check, is_saved
+from nnwrap.training.loading import check
 
 
 def _plot(args: argparse.Namespace) -> None:
     """Draw a model, or the training curves in a saved file. No framework is imported."""
-    common.check_output(args.out, args.overwrite)
     if not args.curves:
         plot_model(check(args.model, common.given_settings(args)), args.out)
     elif args.settings:
         raise ConfigError("--set fills a model's placeholders, so it has no use with --curves")
-    elif os.path.exists(args.model) and not is_saved(args.model):
-        raise ConfigError(f"{args.model} has no training history. Give the .h5 file that `nnwrap train` wrote.")
     else:
+        common.check_saved(args.model, "training history")
         with located(args.model):
             if not (history := storage.read_metadata(args.model)["state"].get("history")):
                 raise ConfigError("it has no training history, since it was saved before an epoch of fit had ended")

@@ -10,7 +10,7 @@ from nnwrap.errors import ConfigError, located
 from nnwrap.fields import Count, read
 from nnwrap.reporting import TensorBoard
 from nnwrap.training import Callback, Checkpoint, Network, datafiles, load
-from nnwrap.training.loading import check, is_saved
+from nnwrap.training.loading import check
 from nnwrap.training.progress import worded
 
 _DATA = "a .npz or HDF5 file with arrays x and y, or a .npy file of x"
@@ -26,7 +26,7 @@ def _check_same_model(net: Network, args: argparse.Namespace) -> None:
     ):
         raise ConfigError(
             f"{args.out} was trained with another model, `train` section or seed than this command gives. Give the "
-            f"same, or go on as it was with: nnwrap train {args.out} --out {args.out} --resume --data {args.data}"
+            f"same, or to go on as it was, give {args.out} in place of {args.model} and leave out --set and --seed."
         )
     if fresh.options.epochs != net.options.epochs and args.epochs is None:
         args.epochs = fresh.options.epochs
@@ -37,8 +37,6 @@ def _train(args: argparse.Namespace) -> int | None:
 
     The output is also saved as training goes, and on Ctrl-C or SIGTERM. --resume goes on from it exactly.
     """
-    inputs = [args.data, args.targets, args.validation, None if is_saved(args.model) else args.model]
-    common.check_output(args.out, args.overwrite or args.resume, ", or --resume to go on from it", inputs)
     if read(args.workers, Count, "--workers") > 1 and not workers.is_worker():
         check(args.model, common.given_settings(args))
         return workers.launch(args.argv, settings.chosen_backend(args.backend), args.workers)
@@ -47,6 +45,8 @@ def _train(args: argparse.Namespace) -> int | None:
     net = common.load_network(args, args.out if resuming else None, seed=seed, debug=args.debug)
     if resuming:
         _check_same_model(net, args)
+    if args.reset_optimizer:
+        net.reset_optimizer()
     given = {key: getattr(args, key) for key in ("epochs", "batch_size", "validation_split")}
     callbacks: list[Callback] = [Checkpoint(args.out, args.checkpoint_seconds)]
     callbacks += [TensorBoard(args.logdir)] if args.logdir and not net.rank else []
@@ -67,7 +67,8 @@ def _train(args: argparse.Namespace) -> int | None:
             **{key: value for key, value in given.items() if value is not None},
         )
     except KeyboardInterrupt:
-        common.note(f"stopped after step {net.step}. To go on from {args.out}, add --resume to the same command.")
+        change = "put --resume in place of --reset-optimizer in" if args.reset_optimizer else "add --resume to"
+        common.note(f"stopped after step {net.step}. To go on from {args.out}, {change} the same command.")
         return 130
     finally:
         signal.signal(signal.SIGTERM, previous)
@@ -82,8 +83,7 @@ def _train(args: argparse.Namespace) -> int | None:
 
 
 def _trained(args: argparse.Namespace) -> Network:
-    if os.path.exists(args.model) and not is_saved(args.model):
-        raise ConfigError(f"{args.model} has no trained parameters. Give the .h5 file that `nnwrap train` wrote.")
+    common.check_saved(args.model, "trained parameters")
     return common.load_network(args)
 
 
@@ -100,8 +100,9 @@ def _evaluate(args: argparse.Namespace) -> None:
 
 def _predict(args: argparse.Namespace) -> None:
     """Write a saved model's outputs for some data."""
-    common.check_output(args.out, args.overwrite, inputs=[args.model, args.data])
     net = _trained(args)
+    if net.rank:  # under a launcher, only the first worker writes
+        return
     outputs = {name: name for name in args.tensor} or None
     datafiles.check_writable(args.out, len(outputs or net.ends.outputs))
     x = datafiles.read_data(args.data, net, inputs_only=True)[0]
@@ -141,7 +142,9 @@ def add_commands(commands: common.Commands) -> None:
     predict.add_argument(
         "--tensor", action="append", default=[], metavar="NAME", help="write this layer's output instead"
     )
-    train.add_argument("--resume", action="store_true", help="go on from --out, if it exists")
+    start = train.add_mutually_exclusive_group()
+    start.add_argument("--resume", action="store_true", help="go on from --out, if it exists")
+    start.add_argument("--reset-optimizer", action="store_true", help="train a saved model with a fresh optimizer")
     train.add_argument("--epochs", type=int, metavar="N")
     train.add_argument("--seed", type=int, metavar="N", help="default: a fresh one, which is printed and saved")
     train.add_argument("--validation", metavar="FILE", help="data to evaluate on after each epoch")
