@@ -28,7 +28,7 @@ class Value:
     __add__, __radd__ = _operator("Add"), _operator("Add", True)
     __sub__, __rsub__ = _operator("Sub"), _operator("Sub", True)
     __mul__, __rmul__ = _operator("Mul"), _operator("Mul", True)
-    __truediv__ = _operator("Div")
+    __truediv__, __rtruediv__ = _operator("Div"), _operator("Div", True)
 
     def cast(self, dtype: str) -> "Value":
         """The value in another dtype."""
@@ -103,8 +103,12 @@ class Graph:
         yield
         self.nodes = outer
 
+    def pad(self, x: Value, padding: Sequence[tuple[Size, Size]], value: float = 0) -> Value:
+        """`x` with a margin before and after each axis."""
+        return self.op("Pad", x, [pair[side] for side in range(2) for pair in padding], value)
+
     def floor_divide(self, a: Any, b: Any) -> Value:
-        """a // b for integers. ONNX's Div rounds towards zero."""
+        """a // b for sizes. ONNX's Div rounds towards zero."""
         return self.op("Div", a - self.op("Mod", a, b), b)
 
     def size(self, size: Size) -> Value:

@@ -1,6 +1,6 @@
 """A model as an ONNX graph: lowered as for a backend, but with its unknown sizes left open."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,13 +9,13 @@ from nnwrap.backends.numpy import NumpyBackend
 from nnwrap.dtypes import Array
 from nnwrap.errors import ConfigError
 from nnwrap.graph import Dim, Input, Node, Operation, Size, Tensor, Variable, nested
-from nnwrap.graph.dims import larger, smaller
 from nnwrap.graph.walk import ordered, sources
-from nnwrap.interchange import onnx_kernels
+from nnwrap.interchange import onnx_checks, onnx_images, onnx_kernels
 from nnwrap.interchange.onnx_graph import Graph, Value
 from nnwrap.models import Model
-from nnwrap.ops import base, shapes
+from nnwrap.ops import base
 from nnwrap.ops.loops import SCAN, narrowed
+from nnwrap.ops.pooling import MAX_POOL
 from nnwrap.ops.random import RUN_KEY, STEP_KEY
 from nnwrap.program.lowering import Lowering
 from nnwrap.program.request import make_request
@@ -32,33 +32,13 @@ class _Target(NumpyBackend):
 
 
 def _operands(node: Node) -> Sequence[Tensor]:
-    """A node's inputs, less the broadcasts that ONNX makes by itself."""
+    """A node's inputs, less the broadcasts and padding that ONNX makes by itself."""
+    if node.op is MAX_POOL:
+        return onnx_images.unpadded(node)[:1]
     small = [source(x) for x in node.inputs]
     if node.op.elementwise and base.joint_shape(*(x.dims for x in small)) == node.outputs[0].dims:
         return small
     return node.inputs
-
-
-def _margins(node: Node) -> Iterator[Size]:
-    """What must not be negative for a node's shapes to fit, where ONNX would broadcast or clip in silence."""
-    y, pairs = node.outputs[0], list[tuple[Size, Size]]()
-    if node.op.elementwise:
-        pairs = [pair for x in node.inputs for pair in zip(x.dims, y.dims, strict=True)]
-    elif node.op.name == "matmul":
-        pairs = [pair for x in node.inputs for pair in zip(x.dims[:-2], y.dims, strict=False)]
-    elif node.op is base.BROADCAST:
-        columns = zip(node.inputs[0].dims[::-1], node.attrs["shape"][::-1], strict=False)
-        pairs = [pair for pair in columns if pair[0] != 1]
-    elif node.op is shapes.SLICE:
-        spans = (node.attrs[key] for key in ("starts", "sizes", "steps"))
-        for have, start, size, step in zip(node.inputs[0].dims, *spans, strict=True):
-            room = have - start - (size - 1) * step - 1
-            yield from (margin * smaller(size, 1) for margin in (start, room) if margin != 0)
-    elif node.op is SCAN:
-        pairs = [(x.dims[0], node.attrs["length"]) for x in node.attrs["body"].split(node.inputs)[1]]
-        yield from (margin for inner in ordered(node.attrs["body"].outputs) for margin in _margins(inner))
-    for a, b in pairs:
-        yield from (a - b, b - a)
 
 
 class _Writer:
@@ -114,26 +94,6 @@ class _Writer:
             results[i] = onnx_kernels.flipped(g, stack, (0,)) if reverse else stack
         return dict(zip(outputs, results, strict=True))
 
-    def zero_unless(self, failed: Value, message: str) -> Value:
-        """0, or else an error that holds `message`. ONNX has no assertion, but Gather checks its index."""
-        g = self.graph
-        index = g.op("Min", g.op("ReduceSum", failed.cast("int64"), keepdims=0), 1)
-        return g.node("Gather", [g.sizes([0]), index], [g.value(message, "int64")])[0]
-
-    def verdicts(self, checks: Sequence[Node], roots: Sequence[Tensor]) -> list[Value]:
-        """A zero for each check of values or of sizes, which a failing run cannot compute."""
-        g, found = self.graph, []
-        for node in checks:
-            ok, last = self.get(node.inputs[1]), node.attrs["last"]
-            message = node.attrs["message"].replace(" {value}", "").replace("{last}", f"{last}".replace("None", "n"))
-            found.append(self.zero_unless(g.op("Not", ok), ": ".join(filter(None, [node.origin.layer, message]))))
-        margins = {margin: node for node in ordered(roots) for margin in _margins(node)}
-        for margin, node in margins.items():
-            if larger(margin, 0) != margin:
-                message = f"{node.origin.layer or node.op.name}: the sizes of the inputs do not fit"
-                found.append(self.zero_unless(g.op("Less", g.size(margin), 0, dtype="bool"), message))
-        return found
-
 
 def build(model: Model, arrays: Mapping[str, Array]) -> tuple[Any, dict[str, Array]]:
     """An ONNX GraphProto of the model outside training, and apart from it, the arrays that it reads."""
@@ -159,34 +119,35 @@ def build(model: Model, arrays: Mapping[str, Array]) -> tuple[Any, dict[str, Arr
     writer = _Writer(arrays)
     g = writer.graph
     labels: dict[Size, str] = {}
+    fed: dict[Tensor, Value] = {}
     for name, x in feeds:
-        writer.values[lowering.new[x]] = value = g.value(name, x.dtype)
+        fed[lowering.new[x]] = value = g.value(name, x.dtype)
         for axis, size in enumerate(x.dims):
             if isinstance(size, Dim) and size.symbol and size not in labels:
                 g.symbols[size.symbol] = value, axis
                 labels[size] = f"{value.name}_{axis}" if axis or "batch" in labels.values() else "batch"
     ends = [g.value(name, y.dtype) for name, y in results]
-    writer.values[RUN_KEY] = writer.values[STEP_KEY] = g.value("random_key", "int64")
+    key = g.value("random_key", "int64")
 
+    # These checks come before all else, so the inputs wait for them.
+    early = onnx_checks.large_enough(g, [y for _, y in results])
     roots = [*lowered, *(node.inputs[1] for node in lowering.checks)]
+    needed = [x for x in sources(roots) if x in fed]
+    writer.values = dict(zip(needed, onnx_checks.after(g, early, [fed[x] for x in needed]), strict=True))
+    writer.values |= {RUN_KEY: key, STEP_KEY: key}
     values = writer.write(roots)[: len(lowered)]
     g.scope = ""
-    zeros = writer.verdicts(lowering.checks, roots)
-    zero = sum(zeros[1:], zeros[0]) if zeros else None
-    for value, end in zip(values, ends, strict=True):
-        if zero is None:
-            g.node("Identity", [value], [end])
-        else:  # a runtime drops the checks unless the outputs depend on them
-            g.node("Reshape", [value, g.op("Shape", value, dtype="int64") + zero], [end], allowzero=1)
+    late = [onnx_checks.holds(g, node, writer.get(node.inputs[1])) for node in lowering.checks]
+    for value, end in zip(onnx_checks.after(g, late + onnx_checks.shapes_fit(g, roots), values), ends, strict=True):
+        g.node("Identity", [value], [end])
 
     def declared(value: Value, x: Tensor) -> Any:
         return g.declared(value, [labels.get(size) if isinstance(size, Dim) else size for size in x.dims])
 
-    fed = [(writer.values[x], x) for x in (*(lowering.new[x] for _, x in feeds), RUN_KEY)]
     graph = g.onnx.helper.make_graph(
         g.nodes,
         model.name or "model",
-        [declared(value, x) for value, x in fed if value.name in g.read],
+        [declared(value, x) for x, value in (*fed.items(), (RUN_KEY, key)) if value.name in g.read],
         [declared(end, y) for end, y in zip(ends, lowered, strict=True)],
     )
     return graph, {name: np.asarray(array, order="C") for name, array in g.arrays.items() if name in g.read}
