@@ -24,21 +24,23 @@ OF_CLASSES = ["Accuracy", {"TopKAccuracy": {"k": 2}}, "AUC", "Perplexity", *conf
 OF_LABELS = [{"Accuracy": {"multilabel": True}}, {"AUC": {"multilabel": True}}, *confusions(multilabel=True)]
 
 
-def expected_confusions(true, said, auto):
+def expected_confusions(true, said, auto, weights=None):
     return {
-        f"{kind}_{how}": score(true, said, average=auto if how == "auto" else how, zero_division=0)
+        f"{kind}_{how}": score(
+            true, said, average=auto if how == "auto" else how, zero_division=0, sample_weight=weights
+        )
         for kind, score in SCORERS.items()
         for how in AVERAGES
     }
 
 
-def expected_classes(labels, logits):
+def expected_classes(labels, logits, weights=None):
     p, two = softmax(logits.astype("float64"), -1), logits.shape[-1] == 2
-    return expected_confusions(labels, p.argmax(-1), "binary" if two else "macro") | {
-        "accuracy": sk.accuracy_score(labels, p.argmax(-1)),
-        "top_2_accuracy": 1.0 if two else sk.top_k_accuracy_score(labels, p, k=2),
-        "auc": sk.roc_auc_score(labels, p[:, 1] if two else p, multi_class="ovr"),
-        "perplexity": math.exp(sk.log_loss(labels, p)),
+    return expected_confusions(labels, p.argmax(-1), "binary" if two else "macro", weights) | {
+        "accuracy": sk.accuracy_score(labels, p.argmax(-1), sample_weight=weights),
+        "top_2_accuracy": 1.0 if two else sk.top_k_accuracy_score(labels, p, k=2, sample_weight=weights),
+        "auc": sk.roc_auc_score(labels, p[:, 1] if two else p, multi_class="ovr", sample_weight=weights),
+        "perplexity": math.exp(sk.log_loss(labels, p, sample_weight=weights)),
     }
 
 
@@ -163,18 +165,33 @@ def test_soft_rows(rng):
     assert results["perplexity"] == pytest.approx(np.exp(-(rows * np.log(softmax(x, -1))).sum(-1).mean()), rel=1e-6)
 
 
-def test_weights_change_the_loss_but_no_metric(rng):
+@pytest.mark.parametrize("form", ["labels", "rows", "logit", "sequences", "multilabel", "values"])
+def test_sample_weights_count_as_in_scikit_learn(form, rng):
+    x, y, cost, metrics, _ = cases(rng)[form]
+    w = rng.random(y.shape if form == "sequences" else ROWS).astype("float32") / 99
+    w[rng.random(w.shape) < 0.3] = 0
+    results = network(x, cost, metrics).evaluate(x, y, sample_weight=w)
+    if form == "values":
+        expected = {"mae": sk.mean_absolute_error(y, x, sample_weight=w)}
+        expected["rmse"] = sk.mean_squared_error(y, x, sample_weight=w) ** 0.5
+    elif form == "multilabel":
+        expected = expected_confusions(y, x > 0, "macro", w) | {"auc": sk.roc_auc_score(y, x, sample_weight=w)}
+        expected["accuracy"] = 1 - sk.hamming_loss(y, x > 0, sample_weight=w)
+    elif form == "sequences":
+        expected = expected_classes(y[y >= 0], x[y >= 0], w[y >= 0])
+    else:
+        expected = expected_classes(
+            y.argmax(1) if form == "rows" else y.ravel(), beside_zero(x) if form == "logit" else x, w
+        )
+    assert only(results, expected) == pytest.approx(expected, rel=1e-5)
+
+
+def test_class_weights_change_the_loss_but_no_metric(rng):
     x, y, cost, metrics, expected = cases(rng)["labels"]
-    results = network(x, cost, metrics).evaluate(x, y, sample_weight=rng.random(ROWS))
+    (net := network(x, cost, metrics)).configure(class_weight=[0.1, 0.5, 0.2, 0.3])
+    results = net.evaluate(x, y)
     assert only(results, expected) == pytest.approx(expected, rel=1e-6)
     assert results["loss"] < 0.8 * math.log(expected["perplexity"])
-
-
-@pytest.mark.parametrize("metric", ["Accuracy", "F1", "AUC"])
-def test_several_labels_in_a_row_need_multilabel(metric, rng):
-    x, y, cost, _, _ = cases(rng)["multilabel"]
-    with pytest.raises(FeedError, match=rf"{(y.sum(-1) != 1).sum()} of them are rows.*multilabel: true"):
-        network(x, cost, [metric]).evaluate(x, y)
 
 
 def test_a_single_output_has_two_classes():

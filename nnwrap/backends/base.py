@@ -109,7 +109,7 @@ class Backend:
     eager: bool  # it runs kernel by kernel, and so can stop between two of them
     kernels: ClassVar[dict[str, Factory]]
     writes_in_place = False  # its kernels themselves overwrite variables, rather than being traced
-    longest_sum = long_sums.BLOCK  # terms that its `reduce_sum` and `cumsum` add accurately, whatever the layout
+    longest_sum: float = long_sums.BLOCK  # terms that its `reduce_sum` and `cumsum` add accurately, whatever the layout
 
     def __init__(self, device: str | None, precision: str) -> None:
         self.precision: str = read(precision, Precision, "precision")

@@ -36,7 +36,7 @@ def _run(args: argparse.Namespace) -> int:
         return 1
     except (Error, OSError, MemoryError) as error:
         if isinstance(error, LostWorkerError) and workers.is_worker():
-            return workers.LOST_CONTACT  # the launcher names the worker at fault
+            return workers.lost_contact(error)
         print(f"error: {str(error) or 'out of memory'}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:

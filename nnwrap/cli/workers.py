@@ -42,6 +42,12 @@ def run_as_worker(command: Callable[[], int]) -> int:
     return status
 
 
+def lost_contact(error: Exception) -> int:
+    """Leave the reason for the launcher, which shows it only if no other worker turns out to be at fault."""
+    Path(os.environ["NNWRAP_WORKER_NOTE"]).write_text(str(error), encoding="utf-8")
+    return LOST_CONTACT
+
+
 def free_ports(count: int) -> list[int]:
     """Ports that nothing on loopback listens on now."""
     with ExitStack() as stack:
@@ -70,6 +76,7 @@ def launch(argv: Sequence[str], backend: str, size: int) -> int:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         for rank in range(size):
             place = {"NNWRAP_WORKER": f"{rank}/{size}", "LOCAL_RANK": str(rank), "NNWRAP_BACKEND": backend}
+            place["NNWRAP_WORKER_NOTE"] = str(Path(folder, f"{rank}.note"))
             threads = {"OMP_NUM_THREADS": str(max((os.cpu_count() or 1) // size, 1))}
             log = stack.enter_context(Path(folder, f"{rank}.log").open("wb")) if rank else None
             worker = subprocess.Popen(
@@ -85,9 +92,8 @@ def launch(argv: Sequence[str], backend: str, size: int) -> int:
             return 0
         if (status := workers[rank_at_fault].returncode) == 130:
             return status
-        last_words = (
-            Path(folder, f"{rank_at_fault}.log").read_text(errors="replace").splitlines()[-1:] if rank_at_fault else []
-        )
+        record = Path(folder, f"{rank_at_fault}.{'note' if status == LOST_CONTACT else 'log'}")
+        last_words = record.read_text("utf-8", "replace").splitlines()[-1:] if record.exists() else []
     how = f"was killed by {signal.Signals(-status).name}" if status < 0 else "failed"
     said = "".join(f" ({line.removeprefix('error: ')})" for line in last_words if status > 0)
     raise BackendError(

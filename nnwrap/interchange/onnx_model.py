@@ -1,5 +1,6 @@
 """A model as an ONNX graph: lowered as for a backend, but with its unknown sizes left open."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -26,6 +27,7 @@ class _Target(NumpyBackend):
     """What lowering sees of ONNX. NumPy folds the constants."""
 
     name = "ONNX"
+    longest_sum = math.inf  # its kernels add long sums in float64
 
     def supports(self, node: Node) -> bool:
         return node.op is SCAN or onnx_kernels.has_kernel(node)

@@ -63,8 +63,11 @@ def _rows_added_in(dtype: str, table: Tensor, index: Tensor, rows: Tensor) -> Te
     return PUT(table, index, base.cast(totals, table.dtype))
 
 
-def shortened(node: Node, longest_sum: int) -> Tensor | None:
-    """A node's output without its long sum, if it has one. The backend's own `reduce_sum` is good for `longest_sum`."""
+def shortened(node: Node, longest_sum: float) -> Tensor | None:
+    """A node's output without its long sum, if it has one.
+
+    The backend's own `reduce_sum` and `cumsum` are good for `longest_sum` terms. If that is infinite, its pooling is too.
+    """
     op, inputs, y = node.op, node.inputs, node.outputs[0]
     if y.dtype not in dtypes.FLOATS or y.dtype == "float64" or not all(x.size for x in inputs):
         return None
@@ -79,6 +82,6 @@ def shortened(node: Node, longest_sum: int) -> Tensor | None:
         is_long = math.prod(inputs[1].shape[:3]) > LONGEST_RUN
         return decomposed(node, inputs)[0] if is_long else None  # a thin product, in all but name
     long_total = op is CUMSUM and y.shape[node.attrs["axis"]] > longest_sum
-    if long_total or (op is SUM_POOL and math.prod(node.attrs["window"]) > BLOCK):
+    if long_total or (op is SUM_POOL and math.prod(node.attrs["window"]) > BLOCK and math.isfinite(longest_sum)):
         return base.cast(op(base.cast(inputs[0], "float64"), **node.attrs), y.dtype)
     return None

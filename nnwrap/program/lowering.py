@@ -38,7 +38,7 @@ class Target(Protocol):
     name: str
     eager: bool
     precision: str
-    longest_sum: int
+    longest_sum: float
 
     def supports(self, node: Node) -> bool:
         """Whether it has a kernel for this node."""

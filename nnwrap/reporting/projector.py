@@ -1,8 +1,6 @@
 """Embeddings and their labels, in the files that TensorBoard's projector reads."""
 
-import fcntl
 import hashlib
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,6 +10,7 @@ import numpy as np
 from nnwrap.errors import ConfigError, FeedError, ShapeError
 from nnwrap.reporting.common import finite, numbers, one_line, optional
 from nnwrap.storage.atomic import replacing
+from nnwrap.storage.locks import lock_file
 
 
 def code_labels(codes: Any) -> dict[str, list[str]]:
@@ -68,18 +67,16 @@ def write_embedding(folder: Path, name: str, vectors: Any, labels: Any) -> None:
         entry["metadata_path"] = f"{stem}.labels.tsv"
         with replacing(folder / f"{stem}.labels.tsv") as file:
             file.write(table.encode())
-    index, lock = folder / "projector_config.pbtxt", os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # another writer may be adding its own entry
-        if index.exists():
-            text_format.Parse(index.read_bytes(), config)
+    index = folder / "projector_config.pbtxt"
+    with lock_file(folder / ".projector.lock", wait=True):  # another writer may be adding its own entry
+        try:
+            if index.exists():
+                text_format.Parse(index.read_bytes(), config)
+        except text_format.ParseError as error:
+            raise ConfigError(f"{index} is damaged ({error}). Remove it, or write to another folder.") from None
         others = [each for each in config.embeddings if each.tensor_name != name]
         del config.embeddings[:]
         config.embeddings.extend(others)
         config.embeddings.add(**entry)
         with replacing(index) as file:
             file.write(text_format.MessageToBytes(config))
-    except text_format.ParseError as error:
-        raise ConfigError(f"{index} is damaged ({error}). Remove it, or write to another folder.") from None
-    finally:
-        os.close(lock)

@@ -10,7 +10,7 @@ import numpy as np
 
 from nnwrap import dtypes, settings, storage
 from nnwrap.backends import open_backend
-from nnwrap.backends.teams import join_team
+from nnwrap.backends.teams import join_team, local_rank
 from nnwrap.dtypes import Array
 from nnwrap.errors import BackendError, ConfigError, FileError, listed, located
 from nnwrap.fields import read
@@ -59,7 +59,7 @@ class Session:
         self.team = join_team(name)
         self.backend, self.debug = open_backend(name, device, precision), debug
         if self.team and device is None and self.backend.count_gpus() > 1:
-            self.backend = open_backend(name, f"gpu:{os.environ.get('LOCAL_RANK', 0)}", precision)
+            self.backend = open_backend(name, f"gpu:{local_rank()}", precision)
         self.graph = names.get_namespace()
         self.frozen: set[Variable] | None = None  # a Network's own choice, in place of how the variables were built
         self.step = 0  # training runs so far

@@ -7,13 +7,17 @@ import socket
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import nnwrap as nn
+from nnwrap.backends.pipes import PipeSum, make_pipes
+from nnwrap.backends.teams import TEAMS
 from nnwrap.cli import main
+from nnwrap.cli.workers import free_ports
 
 MODEL = """
 dtype: float64
@@ -113,8 +117,8 @@ def test_two_workers_equal_one_and_a_killed_one_is_named_and_resumed(engine, sta
     assert "worker 1 was killed by SIGKILL" in launcher.communicate(timeout=30)[1]
     assert launcher.returncode == 1
     assert not any(os.path.exists(f"/proc/{pid}") for pid in pids)
-    assert len(addresses) >= 2
-    assert set(addresses) <= {"127.0.0.1", "lo"}
+    assert not addresses if engine == "tensorflow" else len(addresses) >= 2
+    assert set(addresses) <= {"127.0.0.1"}
 
     epochs = nn.load("model.h5", "numpy").position.epoch + 10
     resumed = start(f"{command} --epochs {epochs} --resume")
@@ -173,3 +177,69 @@ def test_numpy_says_that_it_is_single_process(capsys, monkeypatch):
     monkeypatch.setenv("RANK", "0"), monkeypatch.setenv("WORLD_SIZE", "2")
     with pytest.raises(nn.Error, match="single-process"):
         nn.load("model.yaml", "numpy").fit(X, Y)
+
+
+def test_tasks_of_a_cluster_do_not_each_train_alone(backend, capsys, monkeypatch):
+    monkeypatch.setenv("SLURM_PROCID", "1"), monkeypatch.setenv("SLURM_NTASKS", "2")
+    assert main(f"{TRAIN} --backend {backend}".split()) == 1
+    assert "one of 2 tasks of Slurm, and each would train alone" in capsys.readouterr().err
+    assert not os.path.exists("model.h5")
+
+
+@pytest.mark.parametrize("variable", [("NNWRAP_ALONE", "1"), ("ENVIRONMENT", "BATCH"), ("SLURM_STEP_NUM_TASKS", "1")])
+def test_a_sweep_a_batch_script_and_a_step_of_one_task_do(variable, monkeypatch):
+    monkeypatch.setenv("SLURM_PROCID", "0"), monkeypatch.setenv("SLURM_NTASKS", "2"), monkeypatch.setenv(*variable)
+    assert main(f"{TRAIN} --backend numpy --epochs 1".split()) == 0
+
+
+def run_two(script, environment):
+    """Two processes of a script, each with the variables that `environment(rank)` gives."""
+    workers = [subprocess.Popen([sys.executable, "-c", script], env=os.environ | environment(rank)) for rank in (0, 1)]
+    try:
+        assert [worker.wait(200) for worker in workers] == [0, 0]
+    finally:
+        for worker in workers:
+            worker.kill()
+
+
+def test_slurm_tasks_that_know_where_to_meet_train_together_on_the_cpu_beside_an_accelerator(tmp_path):
+    script = f"""
+import sys, torch, nnwrap.cli
+torch._C._get_accelerator = lambda *_: torch.device("cuda")
+sys.exit(nnwrap.cli.main("{TRAIN} --backend torch --device cpu --epochs 2".split()))
+"""
+    meeting = {"MASTER_ADDR": "127.0.0.1", "NNWRAP_MEETING": f"file://{tmp_path}/meeting", "GLOO_SOCKET_IFNAME": "lo"}
+    run_two(script, lambda rank: meeting | {"SLURM_PROCID": str(rank), "SLURM_NTASKS": "2"})
+    assert_same_as_one_worker(2)
+
+
+def test_jax_workers_sum_on_the_devices_that_hold_their_values(tmp_path):
+    script = """
+import jax, numpy
+from nnwrap.backends.teams import join_team
+jax.config.update("jax_num_cpu_devices", 2)
+team = join_team("jax")
+device = jax.local_devices()[team.rank]
+total = team.all_reduce(jax.device_put(numpy.array([1.0, 10]) * (team.rank + 1), device))
+assert total.tolist() == [3, 30] and total.devices() == {device}
+"""
+    ports = free_ports(2)
+    run_two(script, lambda rank: TEAMS["jax"].local_settings(rank, ports, tmp_path))
+
+
+def test_the_launcher_shows_why_a_sum_failed_on_every_worker(start, tmp_path):
+    (tmp_path / "broken.py").write_text(
+        "from nnwrap.backends.pipes import PipeSum\ndef fail(*_): raise OSError('no engine')\nPipeSum.__call__ = fail"
+    )
+    assert (
+        "no engine" in start(f"{TRAIN} --backend tensorflow --workers 2 --import broken.py").communicate(timeout=99)[1]
+    )
+
+
+def test_pipes_sum_more_than_they_hold_among_three(tmp_path):
+    arrays = np.random.default_rng(0).integers(99, size=(3, 100_000))
+    for rank in range(3):
+        make_pipes(tmp_path, rank)
+    with ThreadPoolExecutor(3) as pool:
+        totals = pool.map(lambda rank: PipeSum(tmp_path, rank, 3, 30)(arrays[rank].copy()), range(3))
+    np.testing.assert_array_equal(list(totals), [arrays.sum(0)] * 3)

@@ -133,7 +133,7 @@ def test_a_custom_op_is_held_to_its_promises():
 
 
 @pytest.mark.parametrize("target", dtypes.ALL)
-def test_a_conversion_rounds_floats_and_refuses_any_other_change(target):
+def test_a_conversion_rounds_to_floats_and_refuses_any_other_change(target):
     kind = dtypes.to_numpy(target)
     sources = [
         np.array(n) for n in (0, 1, -1, 127, 257, 2049, 2**24 + 1, 2**40, 2**63 - 1, 2**64 - 1, 2.5, 1e39, np.nan)
@@ -143,7 +143,7 @@ def test_a_conversion_rounds_floats_and_refuses_any_other_change(target):
     for source in sources:
         with np.errstate(all="ignore"):
             before, after = source.item(), source.astype(kind).item()  # Python compares these exactly
-        if before == after or (target in dtypes.FLOATS and isinstance(before, float) and not np.isinf(after)):
+        if before == after or (target in dtypes.FLOATS and not np.isinf(after)):
             assert dtypes.convert(source, target).dtype == kind
         else:
             with pytest.raises(nn.Error, match=f"does not fit {target}"):

@@ -79,7 +79,7 @@ def _exact_cases(dtype):
         divisors = np.array([3, 2, -1 if dtype != "uint8" else 255], dtype)  # the lowest integer meets -1
         cases += [
             case("divmod", lambda x, b: ops.stack([x // b, x % b]), lambda x, b: np.stack(np.divmod(x, b)), divisors),
-            case("matmul", lambda x: x @ x.transpose(), lambda x: x @ x.T),
+            case("matmul", lambda x: x @ x.transpose(), lambda x: x.astype("int64") @ x.T),
         ]
     return cases
 

@@ -125,18 +125,30 @@ def test_ctrl_c_takes_effect_between_runs():
     assert session.run([v, w]) == [1, 1]
 
 
-def test_after_a_device_failure_it_refuses_until_reloaded():
+def test_a_failure_before_the_first_write_locks_nothing(backend):
+    def fail(x):
+        raise KeyError("broken")
+
+    v, w = nn.make_variable("v", (), initializer=0), nn.make_variable("w", (), initializer=0)
+    updates, session = [w.assign_add(1), v.assign(ops.custom("probe", {backend: fail})(v + 1))], nn.Session(backend)
+    with pytest.raises(BackendError, match=rf"test_runs.py:\d+: the {backend} kernel of 'probe' failed: KeyError"):
+        session.run(updates=updates)
+    assert session.get_values() == {"v": 0, "w": 0}
+
+
+def test_after_a_failure_among_the_writes_it_refuses_until_reloaded():
     def fail(x):
         raise MemoryError
 
-    v, _, updates = _with_kernel(fail)
+    v, w = nn.make_variable("v", (), initializer=0), nn.make_variable("w", [2], initializer=0)
+    written = ops.scatter_add(w, [0], [1.0])  # in place
     session = nn.Session("numpy")
     with pytest.raises(MemoryError):
-        session.run(updates=updates)
+        session.run(updates=[w.assign(written), v.assign(ops.custom("probe", {"numpy": fail})(written[0]))])
     for attempt in (lambda: session.run(v), session.get_values):
         with pytest.raises(BackendError, match="cannot be trusted"):
             attempt()
-    session.load_dataset({"v": 3, "w": 4})
+    session.load_dataset({"v": 3, "w": [4, 4]})
     assert session.run(v) == 3
 
 

@@ -28,11 +28,10 @@ def make(model_file):
         (Y > 0, {"cost": "SigmoidCrossEntropy", "metrics": ["AUC", "F1"], "class_weight": np.array([1, 3.0])}),
     ],
 )
-def test_targets_that_lack_an_axis_of_width_one_get_the_repair(make, y, options):
-    net = make("input: [null, 5]\nlayers: [Dense: {n_nodes: 1}]", **options)
-    with pytest.raises(nn.Error, match=r"y\[:, None\]"):
-        net.fit(X, y, verbose=False)
-    assert net.train_step(X, y[:, None]) > 0
+def test_targets_may_lack_an_axis_of_width_one(make, y, options):
+    flat, column = (make("input: [null, 5]\nlayers: [Dense: {n_nodes: 1}]", **options) for _ in range(2))
+    assert flat.fit(X, y, verbose=False) == column.fit(X, y[:, None], verbose=False)
+    assert flat.train_step(X, y) == column.train_step(X, y[:, None]) > 0
 
 
 def test_a_frame_of_mixed_columns_is_converted_and_ragged_rows_are_named(make):
@@ -65,7 +64,7 @@ def test_a_new_fit_after_a_stopped_one_sees_all_its_data(make, given):
 def test_a_fit_after_a_diverged_one_forgets_its_loss(make):
     net = make()
     good = net.get_parameters()
-    net.set_parameters({name: x * np.nan for name, x in good.items()})
+    net.session.set_values({name: x * np.nan for name, x in good.items()})
     net.configure(optimizer="SGD")
     with pytest.raises(CheckError, match="the loss became"):
         net.fit(X, Y, verbose=False)
@@ -117,7 +116,7 @@ def test_a_new_freeze_replaces_the_old_one(make):
     net = make(freeze="hidden")
     for freeze, frozen in (("head", {"head"}), (None, set())):
         net.fit(X, Y, freeze=freeze, verbose=False)
-        assert {variable.name.split("/")[0] for variable in net.variables if variable.frozen} == frozen
+        assert {variable.name.split("/")[0] for variable in nn.list_variables(within=net, trainable=False)} == frozen
 
 
 def test_predict_does_not_split_an_output_without_rows(make):

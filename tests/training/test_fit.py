@@ -157,7 +157,7 @@ def test_a_loss_that_is_not_finite_stops_and_keeps_the_checkpoint(model_file, tm
     net, (x, _) = nn.load(model, "numpy", seed=0), data(8)
     with pytest.raises(CheckError, match=r"the loss became (inf|nan)"):
         net.fit(x * 100, x, epochs=99, callbacks=[nn.Checkpoint(tmp_path / "c.h5", 0)], verbose=False)
-    assert 0 < nn.load(tmp_path / "c.h5", "numpy").step < net.step
+    assert 0 < nn.load(tmp_path / "c.h5", "numpy").step == net.step
     assert all(np.isfinite(array).all() for array in nn.load_parameters(tmp_path / "c.h5").values())
 
 
