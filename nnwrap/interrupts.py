@@ -1,33 +1,40 @@
 """Holding Ctrl-C back until work that must not stop halfway is done."""
 
-import _signal  # type: ignore[import-not-found]  # `signal`'s wrappers would add 10 us to every step
+import signal
 from typing import Any
+
+try:  # the wrappers in `signal` would add 10 us to every step
+    from _signal import getsignal  # type: ignore[import-not-found]
+    from _signal import signal as setsignal
+except ImportError:
+    getsignal, setsignal = signal.getsignal, signal.signal
 
 
 class Uninterrupted:
-    """A `with` block at whose end the Python handlers of these signals run, rather than inside it."""
+    """A `with` block at whose end the Python handler of a signal runs, rather than inside it."""
 
-    __slots__ = ("_handlers", "_pending")
+    __slots__ = ("_handler", "_number", "_pending")
 
-    def __init__(self, numbers: tuple[int, ...] = (_signal.SIGINT,)) -> None:
-        self._handlers = {number: _signal.getsignal(number) for number in numbers}
-        self._pending: list[tuple[int, Any]] = []
+    def __init__(self, number: int = signal.SIGINT.value) -> None:
+        self._number = number
 
-    def _note(self, number: int, frame: Any) -> None:
-        self._pending.append((number, frame))
-
-    def _install(self, held: bool) -> None:
-        try:
-            for number, handler in self._handlers.items():
-                if callable(handler):
-                    _signal.signal(number, self._note if held else handler)
-        except ValueError:  # not the main thread, which alone runs handlers
-            pass
+    def __call__(self, number: int, frame: Any) -> None:
+        """Note a signal for later."""
+        self._pending.append(frame)
 
     def __enter__(self) -> None:
-        self._install(True)
+        self._pending: list[Any] = []
+        self._handler = handler = getsignal(self._number)
+        if not callable(handler) or type(handler) is Uninterrupted:  # an outer block holds it back already
+            self._handler = None
+            return
+        try:
+            setsignal(self._number, self)
+        except ValueError:  # not the main thread, which alone runs handlers
+            self._handler = None
 
     def __exit__(self, *_: object) -> None:
-        self._install(False)
-        for number, frame in self._pending:
-            self._handlers[number](number, frame)
+        if self._handler:
+            setsignal(self._number, self._handler)
+            for frame in self._pending:
+                self._handler(self._number, frame)

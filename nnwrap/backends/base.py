@@ -1,5 +1,6 @@
 """What a backend is: a table of kernels, transfers, a loop and `compile`. The walk is written once, here."""
 
+import math
 import re
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -120,6 +121,8 @@ class Backend:
             raise BackendError(f"the {self.name} backend has no device {device!r}. It has: {known}.")
         self.gpu = None if match[1] else int(match[2] or 0)
         self.device = "cpu" if self.gpu is None else f"gpu:{self.gpu}"
+        # When more than eight kernels become ready together, XLA wakes other CPU threads: a fifth of a small step.
+        self.writes_at_once = 6 if self.gpu is None else math.inf
         keep_small_blocks()
 
     def count_gpus(self) -> int:

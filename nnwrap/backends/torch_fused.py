@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from nnwrap.backends.base import Factory, Kernel, direct, range_kernel
 from nnwrap.backends.private import entry_point
+from nnwrap.ops.checks import SMALL_TENSOR
 from nnwrap.ops.shapes import TRANSPOSE
 from nnwrap.program import Step
 
@@ -64,7 +65,7 @@ def _in_range(step: Step, limit: float) -> Kernel | None:
     if not step.backend.eager or any(x.dtype not in ("float32", "float64") for x in step.inputs):
         return None
     # A call costs more than copying a small tensor, so those are joined first.
-    small = [i for i, x in enumerate(step.inputs[1:]) if (x.size or 0) <= 2**13]
+    small = [i for i, x in enumerate(step.inputs[1:]) if (x.size or 0) <= SMALL_TENSOR]
     large = [i for i in range(len(step.inputs) - 1) if i not in small]
     join = entry_point(torch, "_C._nn.flatten_dense_tensors") or (lambda xs: torch.cat([x.reshape(-1) for x in xs]))
 

@@ -7,7 +7,10 @@ from nnwrap import dtypes
 from nnwrap.errors import ShapeError
 from nnwrap.graph import Dim, Op, Size, Tensor
 from nnwrap.ops import logic
-from nnwrap.ops.base import Operand, aligned, as_tensor, cast, constant, named, same_spec, summed
+from nnwrap.ops.base import Operand, aligned, as_tensor, cast, constant, named, reshaped, same_spec, summed
+from nnwrap.ops.shapes import concat
+
+SMALL_TENSOR = 2**13  # values
 
 # CHECK(x, ok, shown) is x. Its message may hold {value}, the first of `shown` that is not ok, and {last}. With the
 # attr `optional`, a run that is not fed all that the check reads leaves it out. With `refuses_step`, its
@@ -29,11 +32,15 @@ CHECK_INDEX = Op("check_index", same_spec, decompose=_checked_index)
 
 def _in_range(factor: Tensor, *tensors: Tensor, limit: float) -> Tensor:
     outside = []
-    for x in tensors:
-        wide = dtypes.accumulator(x.dtype)
-        bound = dtypes.largest(x.dtype) / logic.where(factor > 1, factor, 1)
+    for dtype in dict.fromkeys(x.dtype for x in tensors):
+        wide, own = dtypes.accumulator(dtype), [x for x in tensors if x.dtype == dtype]
+        bound = dtypes.largest(dtype) / logic.where(factor > 1, factor, 1)
         bound = cast(logic.where(bound < limit, bound, limit), wide)
-        outside.append(summed(cast(~(abs(cast(x, wide)) < bound), "float32"), tuple(range(x.n_dim))))
+        # A reduction costs more to start than a few thousand values do, so the small tensors are joined.
+        small = [reshaped(x, [x.size]) for x in own if x.size is not None and x.size <= SMALL_TENSOR]
+        large = [x for x in own if x.size is None or x.size > SMALL_TENSOR]
+        for x in large + [concat(small[i : i + 8], 0) for i in range(0, len(small), 8)]:
+            outside.append(summed(cast(~(abs(cast(x, wide)) < bound), "float32"), tuple(range(x.n_dim))))
     return sum(outside[1:], outside[0]) <= 0
 
 

@@ -1,12 +1,13 @@
 """Making a run's writes safe and cheap: none happens if a check fails, and row writes stay in place."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 from nnwrap import ops
 from nnwrap.graph import Node, Op, Tensor, Variable
 from nnwrap.graph.dims import product
 from nnwrap.graph.names import Namespace
-from nnwrap.graph.walk import ordered
+from nnwrap.graph.walk import ordered, rebuilt, rewrite
 from nnwrap.ops import base
 from nnwrap.ops.adam import ADAM
 from nnwrap.ops.indexing import PUT_ADD, TAKE
@@ -74,21 +75,52 @@ def _skipping_adam(writes: Mapping[Variable, Tensor], ok: Tensor) -> dict[Variab
     return {v: y for v, y in found.items() if y.node and whole.issuperset(y.node.outputs)}
 
 
-def compiled_writes(writes: Mapping[Variable, Tensor], others: Sequence[Tensor], ok: Tensor | None) -> list[Tensor]:
+def _gated(
+    writes: Mapping[Variable, Tensor], others: Sequence[Tensor], ok: Tensor, at_once: float
+) -> dict[Variable, Tensor]:
+    """Each new value if `ok`, and else the old one. About `at_once` of them can begin together.
+
+    A value that is computed from another, as a weight is from its new moments, reads the gated form of that. If it
+    read the old moments instead, XLA would have to copy them before it overwrites them.
+    """
+    needed = {y: y for node in ordered([*others, ok]) for y in node.outputs}
+    owners = {value: variable for variable, value in writes.items() if value.node and value not in needed}
+    gate, waiting = ok, 0
+
+    def gated(new: Tensor, variable: Variable) -> Tensor:
+        nonlocal gate, waiting
+        new, waiting = ops.where(gate, new, variable), waiting + 1
+        if waiting >= at_once and variable.trainable and new.size:
+            # This is `ok` again, but not known before that weight is written.
+            gate, waiting = ok & ~(base.reshaped(new, [new.size])[0] > math.inf), 0
+        return new
+
+    def visit(node: Node, inputs: list[Tensor]) -> Sequence[Tensor]:
+        pairs = zip(node.outputs, rebuilt(node, inputs) if node.op.elementwise else node.outputs, strict=True)
+        return [gated(new, owners[old]) if old in owners else new for old, new in pairs]
+
+    values = dict(zip(writes, rewrite(list(writes.values()), needed, visit), strict=True))
+    return {v: value if owners.get(writes[v]) is v else ops.where(ok, writes[v], v) for v, value in values.items()}
+
+
+def compiled_writes(
+    writes: Mapping[Variable, Tensor], others: Sequence[Tensor], ok: Tensor | None, at_once: float
+) -> list[Tensor]:
     """The values to write on a backend that compiles the whole run, and so cannot stop halfway."""
     lookups: dict[Tensor, list[Tensor]] = {}
     for node in ordered([*others, *writes.values()]):
         if node.op in (TAKE, ops.shapes.SLICE):
             lookups.setdefault(_viewed(node.inputs[0]), []).append(node.outputs[0])
-    values, skipping = [], {} if ok is None else _skipping_adam(writes, ok)
+    whole = {variable: value for variable, value in writes.items() if not _row_writes(variable, value)}
+    if ok is not None:
+        skipping = _skipping_adam(whole, ok)
+        whole = skipping | _gated({v: value for v, value in whole.items() if v not in skipping}, others, ok, at_once)
+    values = []
     for variable, value in writes.items():
-        if variable in skipping:
-            values.append(skipping[variable])
+        if variable in whole:
+            values.append(whole[variable])
             continue
         chain = _row_writes(variable, value)
-        if not chain:
-            values.append(value if ok is None else ops.where(ok, value, variable))
-            continue
         value, reads = variable, list(lookups.get(variable, []))
         for node in chain:
             table, index, rows = base.reshaped(value, node.inputs[0].dims), *node.inputs[1:]

@@ -66,7 +66,7 @@ def _rows_added_in(dtype: str, table: Tensor, index: Tensor, rows: Tensor) -> Te
 def shortened(node: Node, longest_sum: float) -> Tensor | None:
     """A node's output without its long sum, if it has one.
 
-    The backend's own `reduce_sum` and `cumsum` are good for `longest_sum` terms. If that is infinite, its pooling is too.
+    The backend's own `reduce_sum` and `cumsum` are good for `longest_sum` terms; if that is all, so is its pooling.
     """
     op, inputs, y = node.op, node.inputs, node.outputs[0]
     if y.dtype not in dtypes.FLOATS or y.dtype == "float64" or not all(x.size for x in inputs):

@@ -39,6 +39,7 @@ class Target(Protocol):
     eager: bool
     precision: str
     longest_sum: float
+    writes_at_once: float
 
     def supports(self, node: Node) -> bool:
         """Whether it has a kernel for this node."""

@@ -80,7 +80,7 @@ def lowered(
             [verdict] = lowering.lower([where(commit.HALTED, commit.AFTER_A_FAILURE, verdict)])
         outputs += [verdict] if checks else []
         ok = equal(verdict[0], 0) if checks else None
-        values = commit.compiled_writes(dict(zip(written, values, strict=True)), outputs, ok)
+        values = commit.compiled_writes(dict(zip(written, values, strict=True)), outputs, ok, target.writes_at_once)
         if ok is not None and chained:
             written, values = [*written, commit.HALTED], [*values, ~ok]
         values = lowering.lower(values)

@@ -43,6 +43,11 @@ def _judged(verdict: Any, checks: list[Node]) -> CheckError:
     return _refusal(check, int(verdict[1]) if exact else verdict[1], check.attrs["last"])
 
 
+def _largest(array: Array) -> Any:
+    """The largest value or 0. For a small batch, Python is done before NumPy has begun."""
+    return max(array.ravel().tolist(), default=0) if array.size <= 64 else np.maximum.reduce(array, None)
+
+
 def as_feed(value: Any, feed: Tensor) -> Array:
     """`value` in the dtype of the tensor that it is fed to."""
     try:
@@ -96,8 +101,11 @@ class Function:
                 feeds += [self._keys(key, repeats) for key in program.keys]
             if not (program.written or program.checks or training):
                 session.other_step += (repeats or 1) if program.keys else 0
-                results = self._guarded(program, run, session.values, feeds)
-                return results() if callable(results) and wait else results
+                try:
+                    results = run(session.values, feeds)
+                    return results() if callable(results) and wait else results
+                except InterruptedWriteError as interruption:  # it has nothing to write
+                    raise interruption.__cause__ or interruption from None
             with Uninterrupted():
                 results = self._guarded(program, run, session.values, feeds)
                 first = self._step()
@@ -214,7 +222,7 @@ class Function:
             [index] = self.session.backend.evaluate(node, [index])
         size, ignore = check.node.attrs["size"], check.node.attrs["ignore"]
         # Seen as unsigned, a negative index is too large, so one pass checks both ends.
-        if index.dtype != _INT64 or np.maximum.reduce(index.view(_UINT64), None, initial=0) >= size:
+        if index.dtype != _INT64 or _largest(index.view(_UINT64)) >= size:
             ok = (index >= 0) & (index <= size - 1)
             wrong = index[~(ok & (np.floor(index) == index)) if check.node.attrs.get("whole") else ~ok]
             wrong = wrong if ignore is None else wrong[wrong != ignore]

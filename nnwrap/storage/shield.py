@@ -64,7 +64,7 @@ class _Sink:
 def new_hdf5(file: BinaryIO) -> Iterator[h5py.File]:
     """An HDF5 file with checksummed metadata, written into the empty `file`."""
     sink = _Sink(file)
-    with Uninterrupted((signal.SIGINT, signal.SIGTERM)):  # no handler may raise inside the sink
+    with Uninterrupted(signal.SIGINT), Uninterrupted(signal.SIGTERM):  # no handler may raise inside the sink
         try:
             with h5py.File(sink, "w", libver=("v108", "v108")) as hdf5:
                 yield hdf5

@@ -32,7 +32,7 @@ def _seems_finite(arrays: Sequence[Array]) -> bool:
     """A quick test, which huge values fail too."""
     for x in arrays:
         if x.dtype.char in "fd":
-            if not math.isfinite(np.vdot(x, x)):
+            if not math.isfinite(sum(x.ravel().tolist()) if x.size <= 32 else np.vdot(x, x)):
                 return False
         elif nonfinite.count_not_finite([x]):
             return False
@@ -110,7 +110,10 @@ class Predictor:
 
     def once(self, x: Array) -> Any:
         """The outputs for one array, whose number of rows is among the `exact` ones."""
-        results = self._checked((x,))
+        if self._hidden or self._carried:
+            results = self._checked((x,))
+        elif not _seems_finite(results := self.function.run((x,))):
+            self._refuse_nan((x,), 0)
         return results[0] if self._single else nested.like(self.outputs, results)
 
     def _chunk(self, arrays: Sequence[Any]) -> int:

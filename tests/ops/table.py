@@ -8,7 +8,7 @@ import numpy as np
 import nnwrap as nn
 from nnwrap import ops
 from nnwrap.graph.tensor import OPS
-from nnwrap.ops import activations, adam, lstm, mode, random, resize
+from nnwrap.ops import activations, adam, checks, lstm, mode, random, resize
 from tests.ops import references as ref
 from tests.ops.harness import Case
 
@@ -99,6 +99,13 @@ add("cast", lambda x: [ops.cast(x, "int32"), ops.cast(ops.cast(x, "float64"), x.
 add("clip_by_value", lambda x: ops.clip_by_value(x, min_value=-1, max_value=1), lambda x: x.clip(-1, 1), real(8))
 add("stop_gradient", lambda x: x * ops.stop_gradient(x), lambda x: x * [0.5, 2], [0.5, 2.0])
 add("check", lambda x: ops.check(x, x > 0), lambda x: x, positive(3))
+add(
+    "check in_range",
+    lambda x, y: [checks.in_range(x, y), checks.in_range(x, y, limit=1), checks.in_range(x[0] / 0), checks.in_range(x, factor=np.inf)],
+    lambda x, y: [True, False, False, False],
+    real(3),
+    real(2, 2),
+)
 add("check_numerics", None, lambda x: x, real(3))
 add("custom", ops.custom("twice", dict.fromkeys(nn.settings.BACKENDS, lambda x: x + x), gradient=lambda g, y, x: 2 * g),
     lambda x: 2 * x, real(3))
