@@ -1,5 +1,6 @@
 """The dtypes that every backend supports, how they combine, and casts that lose nothing."""
 
+import re
 from decimal import Decimal
 from functools import cache
 from numbers import Real
@@ -61,6 +62,11 @@ def is_sparse(value: Any) -> bool:
     return hasattr(value, "tocsr")
 
 
+def _place(flat_index: int, shape: tuple[int, ...]) -> str:
+    words = [f"{axis} {i}" for axis, i in zip(("row", "column"), np.unravel_index(flat_index, shape), strict=False)]
+    return f" in {', '.join(words)}" if words else ""
+
+
 def _unboxed(objects: Array) -> Array:
     """An array of Python objects, such as a frame with columns of several types gives, as one of numbers."""
     values = objects.ravel().tolist()
@@ -68,11 +74,16 @@ def _unboxed(objects: Array) -> Array:
         number = next(i for i, value in enumerate(values) if not isinstance(value, Real | Decimal | np.bool_))
         if hasattr(values[number], "__len__") and not isinstance(values[number], str | bytes):
             return as_numbers(objects.tolist())
-        place = tuple(map(int, np.unravel_index(number, objects.shape)))
-        words = [f"{axis} {i}" for axis, i in zip(("row", "column"), place, strict=False)]
-        raise Error(f"expected numbers, got {values[number]!r:.40}" + (f" in {', '.join(words)}" if words else ""))
+        raise Error(f"expected numbers, got {values[number]!r:.40}{_place(number, objects.shape)}")
     array = np.array(values)
     return (array.astype(np.float64) if array.dtype == object else array).reshape(objects.shape)
+
+
+def _example(array: Array) -> str:
+    """The first word in an array, since one word makes NumPy turn all the numbers beside it into text."""
+    words = (i for i, cell in enumerate(array.flat) if not re.fullmatch(r"[-+\d.eE ]+|True|False|nan", str(cell)))
+    first = next(words, 0)
+    return f", such as {str(array.flat[first])!r:.40}{_place(first, array.shape)}" if array.size else ""
 
 
 def as_numbers(value: Any) -> Array:
@@ -87,8 +98,7 @@ def as_numbers(value: Any) -> Array:
             raise Error(f"expected an array of numbers: {reason}") from None
     array: Array = _unboxed(value) if value.dtype == object else value
     if array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
-        example = f", such as {str(array.flat[0])!r:.40}" if array.size else ""
-        raise Error(f"expected numbers, got {'text' if array.dtype.kind in 'US' else array.dtype}{example}")
+        raise Error(f"expected numbers, got {'text' if array.dtype.kind in 'US' else array.dtype}{_example(array)}")
     return array
 
 

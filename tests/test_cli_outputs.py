@@ -124,7 +124,7 @@ def test_a_second_run_is_refused_until_the_first_is_killed(capfd):
                 assert "being written by another run" in capfd.readouterr().err
         finally:
             first.kill()
-    assert main(f"{TRAIN} --out new.h5 --resume".split()) == 0
+    assert main(f"{TRAIN} --out new.h5 --resume --epochs 1".split()) == 0
     assert not list(Path().glob(".*"))
 
 

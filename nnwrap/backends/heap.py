@@ -10,7 +10,11 @@ import numpy as np
 
 _LARGEST_KEPT = 2**25 - 2**16  # glibc maps a larger block afresh each time
 _MOST_KEPT = 2**29
-_TRIM_THRESHOLD, _MMAP_MAX = -1, -4  # from mallopt(3)
+_TRIM_THRESHOLD, _MMAP_MAX, _USUAL_MMAP_MAX = -1, -4, 65536  # from mallopt(3)
+
+
+def _is_tuned_by_the_user() -> bool:
+    return "glibc.malloc" in os.environ.get("GLIBC_TUNABLES", "") or any(x.startswith("MALLOC_") for x in os.environ)
 
 
 def keep_small_blocks() -> None:
@@ -23,9 +27,9 @@ def keeping_block(function: Callable[..., Any], size: int) -> Callable[..., Any]
 
     From then on the process keeps up to twice that much free memory, in place of glibc's own 64 MB.
     """
-    if not _LARGEST_KEPT < size <= _MOST_KEPT or platform.libc_ver()[0] != "glibc":
+    if not _LARGEST_KEPT < size <= _MOST_KEPT or platform.libc_ver()[0] != "glibc" or _is_tuned_by_the_user():
         return function
-    mallopt, usual = ctypes.CDLL(None).mallopt, int(os.environ.get("MALLOC_MMAP_MAX_", 65536))
+    mallopt = ctypes.CDLL(None).mallopt
 
     def call(*values: Any) -> Any:
         mallopt(_TRIM_THRESHOLD, 2 * size)
@@ -33,6 +37,6 @@ def keeping_block(function: Callable[..., Any], size: int) -> Callable[..., Any]
         try:
             return function(*values)
         finally:
-            mallopt(_MMAP_MAX, usual)
+            mallopt(_MMAP_MAX, _USUAL_MMAP_MAX)
 
     return call

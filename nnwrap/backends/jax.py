@@ -136,6 +136,13 @@ def _own_settings() -> Iterator[None]:
         yield
 
 
+def _settings_interfere() -> bool:
+    """Whether a compiled program needs `_own_settings`. Asking is far cheaper than entering them."""
+    config = jax.config
+    guarded = config.jax_transfer_guard_host_to_device not in (None, "allow")
+    return bool(guarded or config.jax_disable_jit or config.jax_debug_nans or config.jax_debug_infs)
+
+
 @cache
 def _cpu_options(products: bool, reductions: bool) -> dict[str, str]:
     """Which ops XLA hands to YNNPACK. That pays for large products and reductions, and not for convolutions."""
@@ -219,6 +226,9 @@ class JaxBackend(Backend):
                 raise InterruptedWriteError from error
 
         def run(state: State, feeds: Sequence[Array]) -> Started:
+            if _settings_interfere():
+                with _own_settings():
+                    return run(state, feeds)
             try:
                 results = compiled(*[state[variable] for variable in variables], *feeds)
             except Exception as error:

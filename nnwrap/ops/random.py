@@ -14,9 +14,10 @@ from nnwrap.errors import ConfigError, ShapeError
 from nnwrap.graph import Dims, Op, Size, Tensor, names
 from nnwrap.graph.dims import product
 from nnwrap.ops import base
-from nnwrap.ops.arithmetic import MODULO, cos, elementwise, log, log1p, maximum, sqrt
+from nnwrap.ops.arithmetic import MODULO, cos, elementwise, log, log1p, maximum, sign, sqrt
 from nnwrap.ops.base import Operand, Shape, Source, cast, named, reshaped
 from nnwrap.ops.checks import checked
+from nnwrap.ops.logic import where
 from nnwrap.ops.mode import by_mode
 from nnwrap.ops.reductions import argmax
 from nnwrap.ops.shapes import arange, slice_axis
@@ -119,6 +120,17 @@ def random_categorical(logits: Operand, seed: int | None = None, name: str | Non
     logits = base.floating(logits)
     unit = _unit(logits.dims, dtypes.accumulator(logits.dtype), seed)
     return argmax(logits - log(-log(unit + 1e-30)), -1, name)
+
+
+def stochastic_cast(x: Tensor, dtype: str) -> Tensor:
+    """Floats rounded up or down to a narrower dtype at random, so that on average nothing is lost."""
+    nearest = cast(x, dtype)
+    error = x - cast(nearest, x.dtype)
+    # Just over half a unit in the last place leads to the neighbour on the other side of `x`.
+    half_unit = maximum(abs(x) * (1.01 * 2.0 ** -_SIGNIFICANT_BITS[dtype]), 2 * abs(error))
+    other = cast(cast(nearest, x.dtype) + sign(error) * half_unit, dtype)
+    gap = abs(cast(other, x.dtype) - cast(nearest, x.dtype))
+    return where(_unit(x.dims, x.dtype, None) * gap < abs(error), other, nearest)
 
 
 def _kept(shape: Dims, rate: float) -> Tensor:

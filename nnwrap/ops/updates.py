@@ -10,6 +10,7 @@ from nnwrap.ops import base
 from nnwrap.ops.base import Operand
 from nnwrap.ops.checks import check
 from nnwrap.ops.logic import where
+from nnwrap.ops.random import stochastic_cast
 from nnwrap.ops.scatter import fits, fitted, scatter_update
 
 
@@ -116,7 +117,9 @@ def _moved(target: Variable, source: Variable, tau: Operand) -> Tensor:
     if target.dtype not in dtypes.FLOATS:
         return where(base.cast(tau, "float64") > 0, source, target)
     share = base.cast(tau, dtypes.accumulator(target.dtype))
-    return source * share + target * (1 - share)
+    moved = source * share + target * (1 - share)
+    # Rounded to the nearest half-precision value, a small step would leave the target where it is for ever.
+    return moved if moved.dtype == target.dtype else stochastic_cast(moved, target.dtype)
 
 
 def build_sync_op(source_vars: Any, target_vars: Any, tau: Operand = None, name: str | None = "sync") -> Operation:

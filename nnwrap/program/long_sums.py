@@ -27,8 +27,8 @@ _THIN = 8  # rows or columns. A thinner product goes to a plain loop.
 
 def _blocks(x: Tensor, axis: int) -> list[Tensor]:
     """`x` with one axis made into (blocks, terms), and likewise any terms that are left over."""
-    length = x.shape[axis]
-    size = next((size for size in range(BLOCK, BLOCK // 8, -1) if not length % size), BLOCK)
+    length, most = x.shape[axis], min(BLOCK // 2, x.shape[axis])  # the errors of both stages add up
+    size = next((size for size in range(most, most // 8, -1) if not length % size), most)
     count, rest = divmod(length, size)
     whole = base.reshaped(slice_axis(x, axis, 0, count * size), with_size(x.dims, axis, count, size))
     if not rest:

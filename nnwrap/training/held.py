@@ -23,6 +23,8 @@ from nnwrap.training.objective import Ends, Objective, unbuilt
 from nnwrap.training.options import Train
 from nnwrap.training.prediction import Predictor
 
+_AVERAGES = "_nnwrap averages/"  # no variable's name starts so
+
 
 class HeldModel:
     """The part of Network that needs no data."""
@@ -209,12 +211,13 @@ class HeldModel:
         return self._optimizer_state(f"{v.name}/{slot}" for v in self.variables for slot in ("average", "averaged"))
 
     def _weights_and_averages(self) -> dict[str, Array]:
-        return self.get_parameters() | self._averages()
+        return self.get_parameters() | {_AVERAGES + name: array for name, array in self._averages().items()}
 
     def _set_weights_and_averages(self, arrays: Mapping[str, Array]) -> None:
         rest = dict(arrays)
         self.session.set_values({variable: rest.pop(variable.name) for variable in self.variables})
-        self._set_optimizer_state(rest if self.optimizer.average_decay is not None else {})
+        if self.optimizer.average_decay is not None:
+            self._set_optimizer_state({name.removeprefix(_AVERAGES): array for name, array in rest.items()})
 
     def get_state(self) -> dict[str, Array]:
         """Copies of the state that recurrent layers carry between batches."""

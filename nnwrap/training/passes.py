@@ -191,7 +191,7 @@ class Tally:
         columns, rows = call.find(self.batches)
         with located(self._where(rows)):
             error = explained(self.net, error, columns, rows)
-        error.where = error.where or f"step {self.batches + 1} of epoch {self.net.position.epoch + 1}"
+        error.args = (f"in step {self.batches + 1} of epoch {self.net.position.epoch + 1}, {error.args[0]}",)
         return error
 
     def _add(self, call: Call, results: Sequence[Array]) -> None:

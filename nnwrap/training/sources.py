@@ -51,6 +51,8 @@ def _check_sources(dataset: h5py.Dataset, depth: int = 0) -> None:
 
 
 def _frame_array(frame: Any) -> Array:
+    if hasattr(frame, "isna") and any(hasattr(dtype, "na_value") for dtype in frame.dtypes):
+        frame = frame.astype(object).where(frame.notna(), np.nan)  # a gap in one of pandas' nullable columns
     try:
         return dtypes.as_numbers(frame)
     except Error:

@@ -101,7 +101,7 @@ add("stop_gradient", lambda x: x * ops.stop_gradient(x), lambda x: x * [0.5, 2],
 add("check", lambda x: ops.check(x, x > 0), lambda x: x, positive(3))
 add(
     "check in_range",
-    lambda x, y: [checks.in_range(x, y), checks.in_range(x, y, limit=1), checks.in_range(x[0] / 0), checks.in_range(x, factor=np.inf)],
+    lambda x, y: [checks.in_range(x, y), checks.in_range(x, y, limit=1), checks.in_range(x / 0), checks.in_range(x, factor=np.inf)],
     lambda x, y: [True, False, False, False],
     real(3),
     real(2, 2),
