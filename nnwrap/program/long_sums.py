@@ -27,8 +27,8 @@ _THIN = 8  # rows or columns. A thinner product goes to a plain loop.
 
 def _blocks(x: Tensor, axis: int) -> list[Tensor]:
     """`x` with one axis made into (blocks, terms), and likewise any terms that are left over."""
-    length, most = x.shape[axis], min(BLOCK // 2, x.shape[axis])  # the errors of both stages add up
-    size = next((size for size in range(most, most // 8, -1) if not length % size), most)
+    length = x.shape[axis]
+    size = next((size for size in range(BLOCK, BLOCK // 8, -1) if not length % size), BLOCK)
     count, rest = divmod(length, size)
     whole = base.reshaped(slice_axis(x, axis, 0, count * size), with_size(x.dims, axis, count, size))
     if not rest:
@@ -45,6 +45,16 @@ def _sum_in_stages(x: Tensor, axes: tuple[int, ...]) -> Tensor:
     axis = axes[len(first)]
     totals = [base.summed(base.summed(part, (axis + 1,)), axes) for part in _blocks(x, axis)]
     return sum(totals[1:], totals[0])
+
+
+def _sum_of_repeats(broadcast: Node, axes: tuple[int, ...]) -> Tensor | None:
+    """A sum along axes that only repeat a value, as a product."""
+    [source], [x] = broadcast.inputs, broadcast.outputs
+    repeated = [axis for axis in axes if axis in broadcast.attrs["axes"]]
+    if (count := math.prod(x.shape[axis] for axis in repeated)) <= BLOCK:
+        return None
+    once = base.broadcast_to(source, base.reduced_spec(x, tuple(repeated), True)[0])
+    return base.summed(once, axes) * count
 
 
 def _product_in_blocks(a: Tensor, b: Tensor, *bias: Tensor) -> Tensor:
@@ -73,6 +83,9 @@ def shortened(node: Node, longest_sum: float) -> Tensor | None:
         return None
     if op is PUT_ADD and inputs[1].shape[0] > (LONGEST_RUN if y.dtype == "float32" else 1):
         return _rows_added_in("float64" if inputs[1].shape[0] > LONGEST_RUN else "float32", *inputs)
+    repeats = inputs[0].node if op is base.SUM and inputs[0].op is base.BROADCAST else None
+    if repeats and (total := _sum_of_repeats(repeats, node.attrs["axes"])) is not None:
+        return base.reshaped(total, y.dims)
     if op is base.SUM and math.prod(inputs[0].shape[axis] for axis in node.attrs["axes"]) > longest_sum:
         return base.reshaped(_sum_in_stages(inputs[0], node.attrs["axes"]), y.dims)
     if op in (MATMUL, LINEAR) and y.dtype == "float32":

@@ -8,7 +8,8 @@ import numpy as np
 import nnwrap as nn
 from nnwrap import ops
 from nnwrap.graph.tensor import OPS
-from nnwrap.ops import activations, adam, checks, lstm, mode, random, resize
+from nnwrap.ops import activations, adam, lstm, mode, random, resize
+from nnwrap.ops.checks import in_range
 from tests.ops import references as ref
 from tests.ops.harness import Case
 
@@ -101,7 +102,7 @@ add("stop_gradient", lambda x: x * ops.stop_gradient(x), lambda x: x * [0.5, 2],
 add("check", lambda x: ops.check(x, x > 0), lambda x: x, positive(3))
 add(
     "check in_range",
-    lambda x, y: [checks.in_range(x, y), checks.in_range(x, y, limit=1), checks.in_range(x / 0), checks.in_range(x, factor=np.inf)],
+    lambda x, y: [in_range(x, y), in_range(x, y, limit=1), in_range(x / 0), in_range(x, factor=np.inf)],
     lambda x, y: [True, False, False, False],
     real(3),
     real(2, 2),
