@@ -9,7 +9,7 @@ import timeit
 from contextlib import ExitStack
 
 from benchmarks.workloads import RATE, WORKLOADS
-from nnwrap.backends.teams import TEAMS
+from nnwrap.backends.distributed import TEAMS
 from nnwrap.cli.workers import free_ports
 
 CONV = WORKLOADS["conv"]

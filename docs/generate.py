@@ -11,7 +11,7 @@ from types import ModuleType, NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import nnwrap as nn
-from nnwrap import registry
+from nnwrap.core import registry
 from nnwrap.layers.activations import ActivationName
 
 NOTICE = "<!-- Written by docs/generate.py. Change the docstrings, and run that. -->"

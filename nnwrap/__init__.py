@@ -17,12 +17,15 @@ from nnwrap import (
     optimizers,
     parameters,
     pruning,
-    registry,
     regularizers,
     testing,
 )
 from nnwrap.constraints import Constraint
-from nnwrap.costs import Cost
+from nnwrap.core import registry
+from nnwrap.core import settings as settings
+from nnwrap.core.settings import get_backend, get_conv_format, get_dtype, set_backend, set_conv_format, set_dtype
+from nnwrap.core.version import VERSION as __version__
+from nnwrap.costs.cost import Cost
 from nnwrap.errors import Error
 from nnwrap.graph import Input, Operation, Tensor, Variable
 from nnwrap.graph.names import Namespace, VariableScope, get_variable_scope, name_scope, variable_scope
@@ -30,20 +33,18 @@ from nnwrap.graph.state import get_operation, get_variable, make_variable
 from nnwrap.graph.tensor import get_input, get_tensor
 from nnwrap.initializers import Initializer
 from nnwrap.layers import Layer
-from nnwrap.metrics import Metric
+from nnwrap.metrics.metric import Metric
 from nnwrap.models import fetch_model, get_model, get_model_config, make_model
 from nnwrap.node.wiring import make_io_node, make_node
 from nnwrap.ops.autodiff import get_grad
 from nnwrap.ops.random import NormalRandom, UniformRandom
 from nnwrap.optimizers import Optimizer
-from nnwrap.parameters import count_parameters, list_variables
+from nnwrap.parameters.listing import count_parameters, list_variables
 from nnwrap.regularizers import Regularizer
 from nnwrap.reporting import SummaryWriter, TensorBoard, code_labels, plot_curves, plot_model
 from nnwrap.session import Session, get_session
-from nnwrap.settings import get_backend, get_conv_format, get_dtype, set_backend, set_conv_format, set_dtype
 from nnwrap.storage import Saver, load_parameters, read_metadata, save_parameters
 from nnwrap.training import Callback, Checkpoint, Network, load
-from nnwrap.version import VERSION as __version__
 
 
 def _fetcher(kind: str) -> Callable[[str], type[Any]]:

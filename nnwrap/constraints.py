@@ -1,11 +1,11 @@
 """Conditions that a variable is brought back to after each optimizer step."""
 
 from nnwrap import ops
+from nnwrap.core.fields import NonNegative as NonNegativeNumber
+from nnwrap.core.registry import Component
 from nnwrap.errors import ConfigError
-from nnwrap.fields import NonNegative as NonNegativeNumber
 from nnwrap.graph import Tensor
 from nnwrap.ops.base import many_axes, widened
-from nnwrap.registry import Component
 
 
 class Constraint(Component, abstract=True):

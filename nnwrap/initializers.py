@@ -7,11 +7,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from nnwrap import dtypes, settings
-from nnwrap.dtypes import Array
+from nnwrap.core import dtypes, settings
+from nnwrap.core.dtypes import Array
+from nnwrap.core.fields import Index, NonNegative
+from nnwrap.core.registry import Component
 from nnwrap.errors import ConfigError
-from nnwrap.fields import Index, NonNegative
-from nnwrap.registry import Component
 
 Shape = tuple[int, ...]
 

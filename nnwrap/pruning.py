@@ -7,12 +7,12 @@ import numpy as np
 
 from nnwrap import ops
 from nnwrap.constraints import Constraint
-from nnwrap.dtypes import Array
+from nnwrap.core.dtypes import Array
+from nnwrap.core.fields import Fraction, Index, read
 from nnwrap.errors import ConfigError, ShapeError
-from nnwrap.fields import Fraction, Index, read
 from nnwrap.graph import Tensor, Variable, names
 from nnwrap.ops.indexing import TAKE
-from nnwrap.parameters import list_variables
+from nnwrap.parameters.listing import list_variables
 from nnwrap.session import Session
 
 

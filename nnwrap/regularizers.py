@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from nnwrap import dtypes, ops
+from nnwrap import ops
+from nnwrap.core import dtypes
+from nnwrap.core.fields import NonNegative
+from nnwrap.core.registry import Component
 from nnwrap.errors import ConfigError, ShapeError
-from nnwrap.fields import NonNegative
 from nnwrap.graph import Tensor, Variable, nested
-from nnwrap.registry import Component
 
 
 class Regularizer(Component, abstract=True):

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from nnwrap import dtypes, ops, settings
-from nnwrap.dtypes import Array
+from nnwrap import ops
+from nnwrap.core import dtypes, settings
+from nnwrap.core.dtypes import Array
 from nnwrap.errors import ConfigError, ShapeError
 from nnwrap.graph import Input, Tensor, names, nested
 from nnwrap.layers import Layer

@@ -3,8 +3,8 @@
 import importlib
 from importlib.util import find_spec
 
-from nnwrap import settings
 from nnwrap.backends.base import Backend
+from nnwrap.core import settings
 from nnwrap.errors import BackendError
 
 __all__ = ["Backend", "open_backend"]
@@ -18,5 +18,5 @@ def open_backend(name: str | None = None, device: str | None = None, precision: 
             f'the {name} backend is not installed. In the nnwrap folder, run: pip install ".[{name}]". '
             f"Installed backends: {', '.join(settings.installed_backends())}."
         )
-    backend: Backend = importlib.import_module(f"nnwrap.backends.{name}").BACKEND(device, precision)
+    backend: Backend = importlib.import_module(f"nnwrap.backends.{name}.backend").BACKEND(device, precision)
     return backend

@@ -8,20 +8,20 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from nnwrap import dtypes
 from nnwrap.backends.heap import keep_small_blocks
-from nnwrap.dtypes import Array
+from nnwrap.compiler import Block, Program, Step, long_sums
+from nnwrap.compiler.commit import GUARD
+from nnwrap.compiler.schedule import schedule
+from nnwrap.compiler.simplify import is_zero
+from nnwrap.core import dtypes
+from nnwrap.core.dtypes import Array
+from nnwrap.core.fields import read
 from nnwrap.errors import BackendError, ShapeError, located
-from nnwrap.fields import read
 from nnwrap.graph import Node, Tensor, Variable
 from nnwrap.ops.base import CONSTANT
 from nnwrap.ops.convolution import CONV_INPUT, is_depthwise, without_strides
 from nnwrap.ops.loops import SCAN
 from nnwrap.ops.shapes import TRANSPOSE
-from nnwrap.program import Block, Program, Step, long_sums
-from nnwrap.program.commit import GUARD
-from nnwrap.program.schedule import schedule
-from nnwrap.program.simplify import is_zero
 
 Kernel = Callable[..., Any]
 # Given a step and its attrs, a factory does all it can ahead of time, and returns the function to call with the
@@ -186,7 +186,7 @@ class Backend:
 
     def evaluate(self, node: Node, values: Sequence[Array]) -> Sequence[Array]:
         """The output of a primitive on the host. NumPy does this for every backend."""
-        from nnwrap.backends.numpy import KERNELS
+        from nnwrap.backends.numpy.backend import KERNELS
 
         with np.errstate(all="ignore"):
             return [np.asarray(KERNELS[node.op.name](self._step(node), **node.attrs)(*values))]  # type: ignore[misc]

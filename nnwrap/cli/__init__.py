@@ -5,11 +5,11 @@ import os
 import sys
 from collections.abc import Sequence
 
-from nnwrap.backends.teams import LostWorkerError
+from nnwrap.backends.distributed import LostWorkerError
 from nnwrap.cli import files, interchange, models, outputs, plot, running, workers
 from nnwrap.cli.common import import_files
+from nnwrap.core.version import VERSION
 from nnwrap.errors import Error
-from nnwrap.version import VERSION
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from nnwrap import settings
+from nnwrap.core import settings
 from nnwrap.errors import ConfigError, Error
 from nnwrap.graph import nested
 from nnwrap.models.parser import parse

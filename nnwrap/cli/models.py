@@ -5,14 +5,15 @@ import json
 from importlib import metadata
 from typing import Any
 
-from nnwrap import settings, storage
+from nnwrap import storage
 from nnwrap.backends import open_backend
 from nnwrap.cli import common
-from nnwrap.fields import Count, read
+from nnwrap.core import settings
+from nnwrap.core.fields import Count, read
 from nnwrap.graph import nested
 from nnwrap.models import table
 from nnwrap.models.schema import model_schema
-from nnwrap.parameters import average_files
+from nnwrap.parameters.arithmetic import average_files
 from nnwrap.training.loading import check, load
 from nnwrap.training.options import Train
 from nnwrap.training.timing import time_network

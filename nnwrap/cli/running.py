@@ -4,10 +4,10 @@ import argparse
 import os
 import signal
 
-from nnwrap import settings
 from nnwrap.cli import common, workers
+from nnwrap.core import settings
+from nnwrap.core.fields import Count, read
 from nnwrap.errors import ConfigError, located
-from nnwrap.fields import Count, read
 from nnwrap.reporting import TensorBoard
 from nnwrap.training import Callback, Checkpoint, Network, datafiles, load
 from nnwrap.training.loading import check

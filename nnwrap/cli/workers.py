@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from nnwrap.backends.teams import SINGLE_PROCESS, TEAMS
+from nnwrap.backends.distributed import SINGLE_PROCESS, TEAMS
 from nnwrap.errors import BackendError
 
 LOST_CONTACT = 75  # the exit status of a worker that stops only because another did

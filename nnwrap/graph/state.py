@@ -6,9 +6,9 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
-from nnwrap import dtypes, registry, settings
+from nnwrap.core import dtypes, registry, settings
+from nnwrap.core.fields import Index, read
 from nnwrap.errors import ConfigError, ShapeError
-from nnwrap.fields import Index, read
 from nnwrap.graph import names, nested
 from nnwrap.graph.origin import Origin, current_origin
 from nnwrap.graph.tensor import OPERATORS, Tensor, serials

@@ -7,9 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from nnwrap import dtypes, settings
+from nnwrap.core import dtypes, settings
+from nnwrap.core.fields import Index, read
 from nnwrap.errors import ShapeError
-from nnwrap.fields import Index, read
 from nnwrap.graph import names
 from nnwrap.graph.dims import Dim, Dims, product
 from nnwrap.graph.origin import current_origin

@@ -9,14 +9,16 @@ from typing import Any
 import numpy as np
 
 from nnwrap import storage
-from nnwrap.dtypes import Array
+from nnwrap.core.dtypes import Array
+from nnwrap.core.version import VERSION
 from nnwrap.errors import ConfigError
-from nnwrap.interchange import onnx_kernels, onnx_model, safetensors_files
+from nnwrap.interchange import safetensors_files
 from nnwrap.interchange.common import optional
+from nnwrap.interchange.onnx import kernels as onnx_kernels
+from nnwrap.interchange.onnx import model as onnx_model
 from nnwrap.models import Model
 from nnwrap.storage.atomic import replacing
 from nnwrap.storage.contents import FilePath
-from nnwrap.version import VERSION
 
 LARGEST_INLINE = 2**31 - 2**26  # bytes of arrays; protobuf cannot write a message of 2 GiB
 _SMALL = 1024  # bytes; shapes and the like stay in the graph, where shape inference can read them

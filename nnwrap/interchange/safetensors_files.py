@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnwrap import dtypes
-from nnwrap.dtypes import Array
+from nnwrap.core import dtypes
+from nnwrap.core.dtypes import Array
 from nnwrap.errors import FileError, listed
 from nnwrap.interchange.common import optional
 from nnwrap.storage.atomic import replacing

@@ -1,8 +1,8 @@
 """Multi-head attention."""
 
 from nnwrap import ops
+from nnwrap.core.fields import Count, Rate
 from nnwrap.errors import ShapeError
-from nnwrap.fields import Count, Rate
 from nnwrap.graph import Tensor
 from nnwrap.layers.layer import Layer, as_mask, known_size
 from nnwrap.ops.base import floating

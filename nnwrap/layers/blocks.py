@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from nnwrap.core.fields import Index
 from nnwrap.errors import ConfigError, ShapeError
-from nnwrap.fields import Index
 from nnwrap.graph import Tensor, names
 from nnwrap.graph.dims import unify
 from nnwrap.layers.activations import ActivationName, activate
@@ -35,8 +35,8 @@ def _copied(value: Any) -> Any:
         raise ConfigError("Repeat copies its layers, so they must not have been called before. Pass new ones.")
     copy = type(value)(**{name: _copied(each) for name, each in value.args.items()})
     for name in ("where", "input_config", "parameter_configs"):
-        setattr(copy._record, name, getattr(value._record, name))
-    copy._record.given = dict(value._record.given)
+        setattr(copy.build_record, name, getattr(value.build_record, name))
+    copy.build_record.given = dict(value.build_record.given)
     return copy
 
 
@@ -98,7 +98,7 @@ class Repeat(Layer):
 
     def build(self, x: Any) -> Any:
         """Apply each copy."""
-        if not self._record.calls:
+        if not self.build_record.calls:
             self._copies = [_copied(self.layers) for _ in range(self.times)]
         for i, layers in enumerate(self._copies):
             with names.variable_scope(str(i)):
@@ -113,7 +113,7 @@ class Reuse(Layer):
 
     def original(self) -> ModelNode:
         """The layer that it calls."""
-        record = self._record
+        record = self.build_record
         if record.calls:
             return record.calls[0].children[0].node
         scopes = enclosing_scopes(record.outer.name if record.namespace else None)

@@ -5,8 +5,8 @@ from dataclasses import KW_ONLY
 from typing import Any, ClassVar, Literal
 
 from nnwrap import ops
+from nnwrap.core.fields import Count, Index, remarked
 from nnwrap.errors import ConfigError, ShapeError
-from nnwrap.fields import Count, Index, remarked
 from nnwrap.graph import Tensor
 from nnwrap.initializers import Initializer
 from nnwrap.layers.activations import ActivationName, activate
@@ -148,14 +148,14 @@ class Conv2DTranspose(Conv2D):
 
     def build(self, x: Tensor) -> Tensor:
         """Apply it."""
-        n_in, given = self._channels(x, 4), self._record.given
+        n_in, given = self._channels(x, 4), self.build_record.given
         if self.n_filters not in (None, n_in):
             raise ShapeError(
                 f"n_filters is the number of input channels here, which is {n_in}, not {self.n_filters}. "
                 "For the output's channels, use n_outputs."
             )
         lent = {slot: given[slot] for slot in given if slot.startswith("original_")}
-        self._record.slots |= lent
+        self.build_record.slots |= lent
         if any(given[slot].n_dim != 4 for slot in given if slot != "bias"):
             raise ShapeError("the tensors in filter, original_filter and original_input must have four axes")
         with standing_in() as table:  # when a model is called again, the size is that of the new input

@@ -4,10 +4,11 @@ from dataclasses import KW_ONLY
 
 import numpy as np
 
-from nnwrap import dtypes, ops
-from nnwrap.dtypes import Array
+from nnwrap import ops
+from nnwrap.core import dtypes
+from nnwrap.core.dtypes import Array
+from nnwrap.core.fields import Count, Index
 from nnwrap.errors import ConfigError, ShapeError
-from nnwrap.fields import Count, Index
 from nnwrap.graph import Op, Size, Spec, Tensor
 from nnwrap.initializers import Initializer, NormalInitializer
 from nnwrap.layers.activations import ActivationName, activate
@@ -65,7 +66,7 @@ class Embedding(Layer):
         """Look the ids up."""
         if ids.dtype not in dtypes.INTEGERS:
             raise ShapeError(f"ids must be integers, got {ids.dtype}. Give the input `dtype: int64`.")
-        fresh = "weight" not in self._record.given | self._record.slots
+        fresh = "weight" not in self.build_record.given | self.build_record.slots
         weight = self.parameter("weight", (self.n_tokens, self.size), NormalInitializer(stddev=0.02))
         rows = TAKE(weight, checked_index(ids, self.n_tokens, "the id"), axis=0)
         if self.padding_index is None:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY
 from typing import Any
 
-from nnwrap import dtypes
 from nnwrap.constraints import Constraint
+from nnwrap.core import dtypes
 from nnwrap.errors import ConfigError, ShapeError, suggest
 from nnwrap.graph import Tensor
 from nnwrap.graph.walk import sources
@@ -34,7 +34,7 @@ class Layer(ModelNode, abstract=True):
     frozen: bool = False
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name == "frozen" and self._record.calls and value != self.frozen:
+        if name == "frozen" and self.build_record.calls and value != self.frozen:
             raise ConfigError(f"{self.full_scope} is already built. Use net.freeze or net.unfreeze with that scope.")
         super().__setattr__(name, value)
 
@@ -44,14 +44,14 @@ class Layer(ModelNode, abstract=True):
         """The variable in `slot`, made in the first call. `initializer` may also be a name or a number."""
         for option, table in (("regularizer", self.regularizers), ("constraint", self.constraints)):
             if table and slot in table:
-                if slot in self._record.given:
+                if slot in self.build_record.given:
                     raise ConfigError(f"its {slot} is shared, so put the {option} where that variable is made")
                 options[option] = table[slot]
         return super().parameter(slot, shape, (self.initializers or {}).get(slot, initializer), dtype, **options)
 
     def _run(self, *args: Any, **kwargs: Any) -> Any:
         output = super()._run(*args, **kwargs)
-        known = [*self._record.slots, *(self.slots or ())]
+        known = [*self.build_record.slots, *(self.slots or ())]
         for table in (self.initializers, self.regularizers, self.constraints):
             for slot in (slot for slot in table or () if slot not in known):
                 raise ConfigError(f"it has no parameter {slot!r}. {suggest(slot, dict.fromkeys(known))}")

@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from nnwrap import dtypes, ops
+from nnwrap import ops
+from nnwrap.core import dtypes
+from nnwrap.core.fields import Count, Fraction, NonNegative
 from nnwrap.errors import ShapeError
-from nnwrap.fields import Count, Fraction, NonNegative
 from nnwrap.graph import Tensor
 from nnwrap.graph.dims import product
 from nnwrap.layers.layer import Layer, known_size

@@ -4,9 +4,10 @@ import operator
 from functools import reduce
 from typing import Annotated, Any
 
-from nnwrap import ops, settings
+from nnwrap import ops
+from nnwrap.core import settings
+from nnwrap.core.fields import Count, NonNegative, Range, Rate
 from nnwrap.errors import ConfigError, ShapeError
-from nnwrap.fields import Count, NonNegative, Range, Rate
 from nnwrap.graph import Tensor, names, nested
 from nnwrap.graph.dims import product
 from nnwrap.layers.layer import Layer

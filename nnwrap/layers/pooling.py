@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import ClassVar, Literal
 
 from nnwrap import ops
+from nnwrap.core.fields import Count
 from nnwrap.errors import ShapeError
-from nnwrap.fields import Count
 from nnwrap.graph import Tensor
 from nnwrap.graph.dims import unify
 from nnwrap.layers.layer import as_mask

@@ -4,8 +4,8 @@ from dataclasses import KW_ONLY
 from typing import Any, ClassVar, Literal
 
 from nnwrap import ops
+from nnwrap.core.fields import Count
 from nnwrap.errors import ConfigError, ShapeError
-from nnwrap.fields import Count
 from nnwrap.graph import Op, Size, Spec, Tensor, Variable, nested
 from nnwrap.layers.activations import ActivationName, activate
 from nnwrap.layers.layer import Layer, as_mask, known_size

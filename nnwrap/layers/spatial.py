@@ -3,8 +3,8 @@
 from dataclasses import KW_ONLY
 from typing import Literal
 
-from nnwrap import settings
-from nnwrap.fields import Count, Index
+from nnwrap.core import settings
+from nnwrap.core.fields import Count, Index
 from nnwrap.layers.layer import Layer
 from nnwrap.ops.windows import channel_axis
 

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from nnwrap import settings
+from nnwrap.core import settings
+from nnwrap.core.fields import check_keys, read, read_item, remarked, shown, where
 from nnwrap.errors import ConfigError, located
-from nnwrap.fields import check_keys, read, read_item, remarked, shown, where
 from nnwrap.graph import Tensor, names, nested
 from nnwrap.models.containers import Container, Graph, Model, Sequential, fetch_model
 from nnwrap.models.limits import Tally

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from nnwrap import settings
+from nnwrap.core import settings
+from nnwrap.core.fields import read
 from nnwrap.errors import ConfigError, suggest
-from nnwrap.fields import read
 from nnwrap.graph import Input, Node, Operation, Tensor, Variable, names, nested
 from nnwrap.graph.dims import unify
 from nnwrap.graph.walk import ordered, rewrite, sources
@@ -197,9 +197,9 @@ class Graph(Model):
 
     def add_node(self, node: ModelNode) -> "Graph":
         """Add a built node, such as a cost or an optimizer, that the output does not lead to."""
-        if not node._record.calls:
+        if not node.build_record.calls:
             raise ConfigError(f"call this {type(node).__name__} on its input before adding it")
-        self._calls.append(node._record.calls[-1])
+        self._calls.append(node.build_record.calls[-1])
         return self
 
     @property

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from nnwrap import registry
+from nnwrap.core import registry
+from nnwrap.core.fields import Index, read, where
 from nnwrap.errors import ConfigError, located
-from nnwrap.fields import Index, read, where
 from nnwrap.layers.blocks import Repeat, Reuse, within_limit
 
 MOST_CALLS = 40  # within each other, which Python's stack must hold

@@ -32,10 +32,10 @@ def _with_children(nodes: Iterable[ModelNode]) -> list[ModelNode]:
     """The nodes and all those inside them, in the order in which they were first called."""
     found, rest = {}, list(nodes)
     while rest:
-        if (node := rest.pop())._record not in found:
-            found[node._record] = node
-            rest += [child.node for call in node._record.calls for child in call.children]
-    return sorted(found.values(), key=lambda node: node._record.calls[0].serial)
+        if (node := rest.pop()).build_record not in found:
+            found[node.build_record] = node
+            rest += [child.node for call in node.build_record.calls for child in call.children]
+    return sorted(found.values(), key=lambda node: node.build_record.calls[0].serial)
 
 
 def _family(model: Model) -> list[Model]:
@@ -51,12 +51,12 @@ def _family(model: Model) -> list[Model]:
 def _moves(nodes: list[ModelNode]) -> dict[str, str]:
     """The new scope of each node that was numbered, unless it is inside another or a Network has fixed its name."""
     scopes = {node.full_scope for node in nodes if node.scope}
-    free = [node for node in nodes if node.numbered and not node._record.pinned]
-    free = [node for node in free if _enclosing(node._record.outer.name, scopes) is None]
+    free = [node for node in nodes if node.numbered and not node.build_record.pinned]
+    free = [node for node in free if _enclosing(node.build_record.outer.name, scopes) is None]
     taken = {node.full_scope for node in set(nodes) - set(free) if node.scope}
     moves, counts = {}, Counter[str]()
     for node in free:
-        stem = names.join(node._record.outer.name, type(node).__name__)
+        stem = names.join(node.build_record.outer.name, type(node).__name__)
         while (scope := numbered(stem, counts[stem])) in taken:
             counts[stem] += 1
         taken.add(scope)
@@ -72,7 +72,7 @@ def _graph_nodes(roots: Iterable[Tensor]) -> Iterator[Node]:
 
 
 def _graph_of(family: list[Model], nodes: list[ModelNode]) -> list[Node]:
-    calls = [call for node in nodes for call in node._record.calls]
+    calls = [call for node in nodes for call in node.build_record.calls]
     values = [write.value for call in calls for update in call.updates for write in update.writes]
     roots = nested.leaves([[model.output for model in family], [(call.output, call.losses) for call in calls], values])
     return list(_graph_nodes(x for x in roots if isinstance(x, Tensor)))
@@ -85,7 +85,7 @@ def _own_namespace(shared: names.Namespace, nodes: list[ModelNode], rename: Call
     numbered_scopes = {scope for scope, node in shared.stores["layer"].items() if node.numbered}
     homes: dict[names.Namespace, set[str]] = {shared: set()}
     for node in (node for node in nodes if node.scope):
-        homes.setdefault(node._record.namespace or shared, set()).add(node.full_scope)
+        homes.setdefault(node.build_record.namespace or shared, set()).add(node.full_scope)
     for home, scopes in homes.items():
         for kind, store in home.stores.items():
             for name, item in store.items():
@@ -107,7 +107,7 @@ def _move(family: list[Model], nodes: list[ModelNode], moves: Mapping[str, str])
 
     shared = family[0].namespace
     own = _own_namespace(shared, nodes, rename)
-    ours = [node for node in nodes if node._record.namespace is shared]
+    ours = [node for node in nodes if node.build_record.namespace is shared]
     scopes = {node.full_scope for node in ours if node.scope}
     for kind in ("variable", "tensor", "operation"):
         for name, item in shared.stores[kind].items():
@@ -115,14 +115,14 @@ def _move(family: list[Model], nodes: list[ModelNode], moves: Mapping[str, str])
                 item.name = rename(name)
                 if kind == "variable":
                     item.origin = item.origin._replace(layer=rename(item.origin.layer))
-    kept = set(_graph_of([], [node for node in nodes if node._record.pinned]))
+    kept = set(_graph_of([], [node for node in nodes if node.build_record.pinned]))
     for graph_node in _graph_of(family, ours):
         if graph_node not in kept or graph_node.origin.layer in scopes:
             graph_node.origin = graph_node.origin._replace(layer=rename(graph_node.origin.layer))
             if site := shared.sites.get(graph_node.outputs[0]):
                 move_site(shared, graph_node.outputs[0], site._replace(scope=rename(site.scope)))
     for node in ours:
-        record = node._record
+        record = node.build_record
         if record.numbered and record.scope.name in moves:
             record.former_scope, node.scope = record.scope.name, moves[record.scope.name].rpartition("/")[2]
         record.scope, record.outer = (
@@ -151,17 +151,17 @@ def renumber(model: Model) -> None:
     nodes = _with_children(model.nodes)
     if any(node.kind == "optimizer" for node in nodes):
         return  # its slots are named after the variables
-    if not any(node._record.pinned for node in nodes):
+    if not any(node.build_record.pinned for node in nodes):
         _renumber_bare_draws(model)
-    elsewhere = any(node._record.namespace is not model.namespace for node in nodes)
+    elsewhere = any(node.build_record.namespace is not model.namespace for node in nodes)
     if elsewhere or any(old != new for old, new in _moves(nodes).items()):
         family = _family(model)
         nodes = _with_children(node for each in family for node in each.nodes)
         _move(family, nodes, _moves(nodes))
     for node in nodes:
-        node._record.pinned = True
+        node.build_record.pinned = True
 
 
 def former_scopes(model: Model) -> dict[str, str]:
     """The scope that each renumbered layer has now, by the one that it had."""
-    return {node._record.former_scope: node.full_scope for node in model.nodes if node._record.former_scope}
+    return {node.build_record.former_scope: node.full_scope for node in model.nodes if node.build_record.former_scope}

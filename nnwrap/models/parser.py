@@ -6,8 +6,8 @@ from typing import Any
 
 import yaml
 
+from nnwrap.core.fields import MarkedDict, MarkedList
 from nnwrap.errors import ConfigError, located
-from nnwrap.fields import MarkedDict, MarkedList
 
 MOST_BYTES = 2**20
 MOST_DEPTH = 64

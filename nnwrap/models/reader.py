@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from nnwrap import registry
+from nnwrap.core import registry
+from nnwrap.core.fields import MarkedDict, MarkedList, remarked, shown, where
 from nnwrap.errors import ConfigError, located, suggest
-from nnwrap.fields import MarkedDict, MarkedList, remarked, shown, where
 from nnwrap.models.parser import MOST_BYTES, MOST_DEPTH, MOST_VALUES, NAME, Placeholder, parse
 
 _IN_TEXT = re.compile(r"\{\{|\}\}|\{(" + NAME + r")\}")

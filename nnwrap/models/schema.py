@@ -3,7 +3,7 @@
 import inspect
 from typing import Any
 
-from nnwrap import dtypes, fields, registry
+from nnwrap.core import dtypes, fields, registry
 
 _PLACEHOLDER = {"type": "object", "minProperties": 1, "maxProperties": 1, "additionalProperties": {"type": "null"}}
 

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import yaml
 
-from nnwrap import registry
+from nnwrap.core import registry
+from nnwrap.core.fields import shown
 from nnwrap.errors import ConfigError
-from nnwrap.fields import shown
 from nnwrap.graph import Input, Tensor, Variable, names, nested
 from nnwrap.layers import Block, Residual, Reuse
 from nnwrap.models.parser import scalar
@@ -64,8 +64,8 @@ class _Writer:
         """A node's config, in which a block's layers that were written before are reused."""
         config = node.to_config()
         self.written.add(node)
-        if node._record.given and node._record.parameter_configs is None:
-            config["parameters"] = self.reference(node._record.given)
+        if node.build_record.given and node.build_record.parameter_configs is None:
+            config["parameters"] = self.reference(node.build_record.given)
         if isinstance(node, Block | Residual):
             for key in (key for key in ("layers", "shortcut") if node.args.get(key)):
                 config["args"][key] = [self.inner(child, node.full_scope) for child in node.args[key]]
@@ -76,7 +76,7 @@ class _Writer:
         if node in self.written:
             config = Reuse(node.full_scope).to_config()
             return config | {key: value for key, value in node.to_config().items() if key == "input_config"}
-        if node._record.outer.name not in (outer, names.join(outer, "shortcut")):
+        if node.build_record.outer.name not in (outer, names.join(outer, "shortcut")):
             raise ConfigError(f"{node.full_scope} was first called outside this model, so a file cannot describe it")
         return self.first_use(node)
 
@@ -123,8 +123,8 @@ class _Writer:
         self.claimed |= {scope} - {""}
         if isinstance(node, Reuse) and not again:
             config["args"]["layer"] = node.original().full_scope
-        if node._record.parameter_configs is not None and not again:
-            config["parameters"] = self.reference(node._record.given)
+        if node.build_record.parameter_configs is not None and not again:
+            config["parameters"] = self.reference(node.build_record.given)
         config.pop("input_config", None)
         return config | ({} if inputs is None else {"input_config": inputs})
 

@@ -16,31 +16,31 @@ if TYPE_CHECKING:
 
 def _is_new(value: Any) -> bool:
     """Whether this is a node that some `build` has constructed, and that has not been called."""
-    return hasattr(value, "_record") and value._record.maker is not None and not value._record.calls
+    return hasattr(value, "build_record") and value.build_record.maker is not None and not value.build_record.calls
 
 
 def _described(value: Any) -> Any:
     if _is_new(value):
         return f"{type(value).__qualname__}({nested.mapped(_described, value.args)})"
-    return id(value._record) if hasattr(value, "_record") else value
+    return id(value.build_record) if hasattr(value, "build_record") else value
 
 
 def _join(node: "ModelNode", earlier: "ModelNode") -> None:
     for own, other in zip(nested.leaves(node.args), nested.leaves(earlier.args), strict=False):
         if _is_new(own):
             _join(own, other)
-    given, node.__dict__ = node._record.given, earlier.__dict__
+    given, node.__dict__ = node.build_record.given, earlier.__dict__
     node.set_parameter_variables(**given)
 
 
 def join_earlier(node: "ModelNode") -> None:
     """Make a node that is about to have its first call one with its equal from an earlier call of its maker."""
-    maker = node._record.maker
+    maker = node.build_record.maker
     if maker is None or maker.current is None or not _is_new(node):
         return
     scope, began = names.get_variable_scope().name.removeprefix(maker.scope.name), maker.current.serial
     equals = maker.made.setdefault(f"{scope}/{_described(node)}", [])
-    waiting = (each for each in equals if each._record.calls and each._record.calls[-1].serial < began)
+    waiting = (each for each in equals if each.build_record.calls and each.build_record.calls[-1].serial < began)
     if maker.calls and (earlier := next(waiting, None)):
         _join(node, earlier)
     else:
@@ -51,7 +51,7 @@ def check_told_apart(parent: Record, call: Call) -> None:
     """Refuse a later call of which it is not plain whose parameters its unnamed children should have."""
     new, unused = set[str](), set[str]()
     for equals in parent.made.values() if parent.calls else ():
-        records = [node._record for node in equals if node.numbered and node._record.variables]
+        records = [node.build_record for node in equals if node.numbered and node.build_record.variables]
         kind = type(equals[0]).__name__
         n_new = sum(record.calls[0].serial > call.serial for record in records)
         n_unused = sum(record.calls[-1].serial < call.serial for record in records)

@@ -8,8 +8,9 @@ from dataclasses import KW_ONLY
 from functools import cache
 from typing import Any, ClassVar
 
+from nnwrap.core.fields import remarked, where
+from nnwrap.core.registry import Component, plain
 from nnwrap.errors import ConfigError, ShapeError, suggest, type_name
-from nnwrap.fields import remarked, where
 from nnwrap.graph import Operation, Tensor, Variable, Write, names, nested
 from nnwrap.graph.state import get_variable
 from nnwrap.graph.walk import sources
@@ -17,7 +18,6 @@ from nnwrap.node import children
 from nnwrap.node.record import Call, Record, building, entered, numbered
 from nnwrap.ops import base, mode
 from nnwrap.ops.updates import assignable
-from nnwrap.registry import Component, plain
 
 __all__ = ["Call", "ModelNode", "numbered", "reference_to", "standing_in"]
 
@@ -64,9 +64,9 @@ class ModelNode(Component, abstract=True):
         super().__init__(*args, **kwargs)
 
     def _assign(self, args: Mapping[str, Any]) -> None:
-        self._record = Record()
+        self.build_record = Record()
         super()._assign(args)
-        self._record.maker = building.get()
+        self.build_record.maker = building.get()
 
     def _configure(self, config: dict[str, Any]) -> None:
         args, wiring = config.get("args"), {key: config[key] for key in config if key not in Component.config_keys}
@@ -78,13 +78,13 @@ class ModelNode(Component, abstract=True):
         super()._configure({"args": args})
         if "input" in wiring and "input_config" in wiring:
             raise ConfigError("give `input` or `input_config`, not both")
-        self._record.where = where(config)
-        self._record.input_config = wiring.get("input_config", wiring.get("input"))
-        self._record.parameter_configs = wiring.get("parameters")
+        self.build_record.where = where(config)
+        self.build_record.input_config = wiring.get("input_config", wiring.get("input"))
+        self.build_record.parameter_configs = wiring.get("parameters")
 
     def to_config(self) -> dict[str, Any]:
         """The long form, with the references that feed it."""
-        record = self._record
+        record = self.build_record
         given = {slot: reference_to(x) for slot, x in record.given.items()}
         wiring = {"input_config": plain(record.input_config), "parameters": plain(record.parameter_configs) or given}
         return super().to_config() | {key: value for key, value in wiring.items() if value}
@@ -121,7 +121,7 @@ class ModelNode(Component, abstract=True):
     def __call__(self, *args: Any, training: bool | None = None, **kwargs: Any) -> Any:
         """Apply it. `training` fixes the mode of this call, whatever the run's."""
         children.join_earlier(self)
-        record, parent, call = self._record, building.get(), Call(self, args, kwargs, training)
+        record, parent, call = self.build_record, building.get(), Call(self, args, kwargs, training)
         with entered(self), mode.fixed_mode(training), standing_in() as table:
             record.current, record.pending, record.priors = call, [], {}
             try:
@@ -144,13 +144,13 @@ class ModelNode(Component, abstract=True):
 
     def _published(self, output: Any) -> Any:
         tensors, scope = names.get_namespace().stores["tensor"], names.get_variable_scope().name
-        number = len(self._record.calls)
+        number = len(self.build_record.calls)
         while names.join(scope, numbered("output", number)) in tensors:
             number += 1
         paths = nested.paths(output, numbered("output", number))
         if not paths or not all(isinstance(x, Tensor) for x in paths.values()):
             raise ConfigError(f"build must return a tensor, or a list or dict of them; got {output!r}")
-        update = Operation(self._record.pending)
+        update = Operation(self.build_record.pending)
         attach = (lambda x: mode.with_update(x, update)) if update.writes else (lambda x: x)
         return nested.like(output, [base.named(attach(x), path) for path, x in paths.items()])
 
@@ -158,7 +158,7 @@ class ModelNode(Component, abstract=True):
         self, slot: str, shape: Sequence[Any], initializer: Any = None, dtype: Any = None, **options: Any
     ) -> Any:
         """The variable in `slot`, made in the first call. `options` are `make_variable`'s."""
-        record = self._record
+        record = self.build_record
         if slot not in record.slots:
             if building.get() is not record:
                 raise ConfigError(f"{type(self).__name__} can make its parameter {slot!r} only inside build")
@@ -180,7 +180,7 @@ class ModelNode(Component, abstract=True):
 
     def prior(self, variable: Variable) -> Tensor:
         """From `build`: a variable's value after any earlier call's update in the same run, for use in updates."""
-        return self._record.priors.setdefault(variable, base.identity(variable))
+        return self.build_record.priors.setdefault(variable, base.identity(variable))
 
     def update(self, variable: Variable, change: Callable[[Tensor], Any], name: str | None = None) -> None:
         """From `build`: have each training run that uses this call set `variable` to `change(old value)`."""
@@ -188,12 +188,12 @@ class ModelNode(Component, abstract=True):
             raise ConfigError(f"only a variable can be updated, got {variable}")
         call = self._current()
         if variable.carried or mode.fixed.get() is not False:
-            again = any(write.variable is variable for write in Operation(self._record.pending).writes)
+            again = any(write.variable is variable for write in Operation(self.build_record.pending).writes)
             prior = base.identity(variable) if again else self.prior(variable)  # a new prior folds after the last
             write = Write(variable, assignable(variable, change(prior)), prior)
-            name = name and numbered(name, len(self._record.calls))
+            name = name and numbered(name, len(self.build_record.calls))
             operation = Operation(write, name, trains=not variable.carried)
-            self._record.pending.append(operation)
+            self.build_record.pending.append(operation)
             call.updates.append(operation)
 
     def add_loss(self, loss: Tensor) -> None:
@@ -207,16 +207,16 @@ class ModelNode(Component, abstract=True):
         call.losses.append(loss)
 
     def _current(self) -> Call:
-        if self._record.current is None:
+        if self.build_record.current is None:
             raise ConfigError("this can only be done inside build")
-        return self._record.current
+        return self.build_record.current
 
     @property
     def input(self) -> Any:
         """The input of its first call: one tensor, a list or a dict."""
-        if not self._record.calls:
+        if not self.build_record.calls:
             return None
-        call = self._record.calls[0]
+        call = self.build_record.calls[0]
         if call.kwargs:
             return dict(zip(self.signature().parameters, call.args, strict=False)) | call.kwargs
         return call.args[0] if len(call.args) == 1 else list(call.args)
@@ -224,33 +224,33 @@ class ModelNode(Component, abstract=True):
     @property
     def output(self) -> Any:
         """The output of its first call."""
-        return self._record.calls[0].output if self._record.calls else None
+        return self.build_record.calls[0].output if self.build_record.calls else None
 
     @property
     def full_scope(self) -> str:
         """The prefix of its variables' names, once it is built."""
-        return self._record.scope.name
+        return self.build_record.scope.name
 
     @property
     def numbered(self) -> bool:
         """Whether its scope was chosen for it."""
-        return self._record.numbered
+        return self.build_record.numbered
 
     def local_parameters(self) -> dict[str, Variable]:
         """Its variables by their names within its own scope, for matching it with a twin."""
-        slots = {variable: slot for slot, variable in self._record.slots.items()}
-        return {slots.get(v) or v.name.removeprefix(f"{self.full_scope}/"): v for v in self._record.variables}
+        slots = {variable: slot for slot, variable in self.build_record.slots.items()}
+        return {slots.get(v) or v.name.removeprefix(f"{self.full_scope}/"): v for v in self.build_record.variables}
 
     def get_parameter_variable(self, name: str) -> Any:
         """The variable in a slot, such as "weight"."""
-        slots = self._record.given | self._record.slots
+        slots = self.build_record.given | self.build_record.slots
         if name not in slots:
             raise KeyError(f"{type(self).__name__} has no parameter {name!r}. {suggest(name, slots)}")
         return slots[name]
 
     def set_parameter_variables(self, **variables: Tensor) -> None:
         """Before the first call, fill slots with existing variables, so that they are shared."""
-        record = self._record
+        record = self.build_record
         for slot, variable in variables.items():
             if self.slots is not None and slot not in self.slots:
                 raise ConfigError(f"{type(self).__name__} has no parameter {slot!r}. {suggest(slot, self.slots)}")
@@ -265,15 +265,15 @@ class ModelNode(Component, abstract=True):
 
     def get_parameters_to_serialize(self) -> list[Variable]:
         """Every variable that it and its children use, each once."""
-        return list(self._record.variables)
+        return list(self.build_record.variables)
 
     def get_parameters_to_train(self) -> list[Variable]:
         """Those of its variables that an optimizer may change."""
-        return [variable for variable in self._record.variables if variable.trainable]
+        return [variable for variable in self.build_record.variables if variable.trainable]
 
     def get_update_operations(self) -> list[Operation]:
         """The updates of its first call. A training run commits them even if they are not listed."""
-        return list(self._record.calls[0].updates) if self._record.calls else []
+        return list(self.build_record.calls[0].updates) if self.build_record.calls else []
 
 
 @cache

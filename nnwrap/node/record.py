@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from nnwrap import settings
+from nnwrap.core import settings
 from nnwrap.errors import ConfigError, located
 from nnwrap.graph import Operation, Tensor, Variable, names
 from nnwrap.graph.origin import Origin, originating
@@ -73,7 +73,7 @@ def numbered(name: str, number: int) -> str:
 
 def _settle(node: "ModelNode", namespace: names.Namespace) -> None:
     """Give a node its scope, and fix the settings that it is built with."""
-    record, outer, claimed = node._record, names.get_variable_scope(), namespace.stores["layer"]
+    record, outer, claimed = node.build_record, names.get_variable_scope(), namespace.stores["layer"]
     if node.scope is None:
         key = type(node).__name__, outer.name
         while names.join(outer.name, name := numbered(key[0], namespace.counts[key])) in claimed:
@@ -81,7 +81,7 @@ def _settle(node: "ModelNode", namespace: names.Namespace) -> None:
         node.scope, record.numbered = name, True
     full = names.scoped(node.scope) if node.scope else outer.name
     if node.scope and claimed.setdefault(full, node) is not node and not outer.reuse:
-        first = claimed[full]._record.where
+        first = claimed[full].build_record.where
         raise ConfigError(
             f"the scope {full!r} is taken by another {type(claimed[full]).__name__}"
             f"{f' at {first}' if first else ''}. Choose another; to share weights, call that one again "
@@ -95,15 +95,15 @@ def _settle(node: "ModelNode", namespace: names.Namespace) -> None:
 
 def _unsettle(node: "ModelNode") -> None:
     """Make a node, and those that were first built inside it, as they were before."""
-    old = node._record
+    old = node.build_record
     for child in old.settled:
         _unsettle(child)
     node.scope = None if old.numbered else node.scope
-    node._record = Record(old.where, old.input_config, old.parameter_configs, old.given, old.maker)
+    node.build_record = Record(old.where, old.input_config, old.parameter_configs, old.given, old.maker)
 
 
 def _forget(node: "ModelNode", namespace: names.Namespace, before: Mapping[str, int]) -> None:
-    if node.scope and node._record.namespace:
+    if node.scope and node.build_record.namespace:
         inside = f"{node.full_scope}/"
         for key in [key for key in namespace.counts if f"{key[1]}/".startswith(inside)]:
             del namespace.counts[key]
@@ -114,7 +114,7 @@ def _forget(node: "ModelNode", namespace: names.Namespace, before: Mapping[str, 
 @contextmanager
 def entered(node: "ModelNode") -> Iterator[None]:
     """Work inside a node's scope. If that fails the first time, it leaves no trace, and can be tried again."""
-    record, parent = node._record, building.get()
+    record, parent = node.build_record, building.get()
     first, namespace = record.namespace is None, record.namespace or names.get_namespace()
     before = {kind: len(store) for kind, store in namespace.stores.items()}
     token = None

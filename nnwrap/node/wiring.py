@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from inspect import Parameter
 from typing import Any, Literal
 
-from nnwrap import dtypes
+from nnwrap.core import dtypes
+from nnwrap.core.fields import Index, check_keys, read, read_item, remarked, shown, where
 from nnwrap.errors import ConfigError, listed, located, suggest
-from nnwrap.fields import Index, check_keys, read, read_item, remarked, shown, where
 from nnwrap.graph import Input, Tensor, names, nested
 from nnwrap.node.node import Call, ModelNode, standing_in
 
@@ -124,7 +124,7 @@ def make_io_node(config: Any, previous: Any = None) -> Any:
 def make_node(config: Any) -> ModelNode:
     """A layer, cost or optimizer from its config. One with an `input_config` is built at once."""
     node = ModelNode.from_config(config)
-    if node._record.input_config is not None:
+    if node.build_record.input_config is not None:
         connect(node, None)
     else:
         _share(node)
@@ -132,7 +132,7 @@ def make_node(config: Any) -> ModelNode:
 
 
 def _share(node: ModelNode) -> None:
-    record = node._record
+    record = node.build_record
     if record.parameter_configs is not None and not record.calls:
         with located(where(record.parameter_configs) or record.where):
             shared = make_io_node(record.parameter_configs)
@@ -160,7 +160,7 @@ def _arguments(node: ModelNode, inputs: Any, previous: Any) -> tuple[list[Any], 
 
 def connect(node: ModelNode, previous: Any, training: bool | None = None) -> Call:
     """Call a node on what its references stand for, or else on `previous`."""
-    record, config = node._record, node._record.input_config
+    record, config = node.build_record, node.build_record.input_config
     with located(record.where, names.join(names.get_variable_scope().name, node.scope or type(node).__name__)):
         _share(node)
         inputs = previous
@@ -182,7 +182,7 @@ def connect(node: ModelNode, previous: Any, training: bool | None = None) -> Cal
         if not isinstance(kwargs.get("training"), bool | None):
             raise ConfigError("`training` must be true or false")
         node(*args, **{"training": training} | kwargs)
-    return node._record.calls[-1]  # the call may have joined it to an earlier node
+    return node.build_record.calls[-1]  # the call may have joined it to an earlier node
 
 
 def chain(nodes: Sequence[ModelNode], x: Any, training: bool | None = None) -> tuple[list[Call], Any]:

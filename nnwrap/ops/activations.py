@@ -3,13 +3,14 @@
 import math
 from typing import Any
 
-from nnwrap.graph import Op, Spec, Tensor
+from nnwrap.graph import Node, Op, Spec, Tensor
 from nnwrap.graph.dims import unify
 from nnwrap.ops import base
 from nnwrap.ops.arithmetic import elementwise, erf, exp, expm1, float_function, log, log1p, maximum, tanh
 from nnwrap.ops.base import Operand, floating, named, same_spec, widened
 from nnwrap.ops.indexing import PICK, hot
 from nnwrap.ops.logic import where
+from nnwrap.ops.mode import WITH_UPDATE
 from nnwrap.ops.reductions import reduce_max, reduce_sum
 from nnwrap.ops.shapes import expand_dims, move_axis, squeeze
 
@@ -173,3 +174,10 @@ def softmax(x: Operand, axis: int = -1, name: str | None = None) -> Tensor:
 def log_softmax(x: Operand, axis: int = -1, name: str | None = None) -> Tensor:
     """The logarithm of the softmax, without overflow or underflow."""
     return _along(LOG_SOFTMAX, x, axis, name)
+
+
+def probability_source(x: Tensor) -> Node | None:
+    """The softmax or sigmoid whose output this is, if it has at most been cast or rearranged since."""
+    while x.node and (x.node.op.view or x.op in (base.IDENTITY, base.CAST, WITH_UPDATE)):
+        x = x.node.inputs[0]
+    return x.node if x.node and x.node.op.name in ("softmax", "sigmoid") else None

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from nnwrap import dtypes, settings
+from nnwrap.core import dtypes, settings
 from nnwrap.graph import Dim, Op, Tensor
 from nnwrap.ops.base import Operand, aligned, as_tensor, cast, floating, named, promoted, stop_gradient, widened
 from nnwrap.ops.checks import checked

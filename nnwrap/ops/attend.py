@@ -2,7 +2,7 @@
 
 import math
 
-from nnwrap import dtypes
+from nnwrap.core import dtypes
 from nnwrap.errors import ShapeError
 from nnwrap.graph import Op, Spec, Tensor
 from nnwrap.graph.dims import unify

@@ -3,7 +3,7 @@
 from collections.abc import Container, Sequence
 from typing import Any
 
-from nnwrap import dtypes
+from nnwrap.core import dtypes
 from nnwrap.errors import ConfigError, ShapeError
 from nnwrap.graph import Node, Tensor, Variable, nested
 from nnwrap.graph.origin import originating

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from nnwrap import dtypes
+from nnwrap.core import dtypes
 from nnwrap.errors import ConfigError, ShapeError
 from nnwrap.graph import Node, Op, Operation, Tensor, nested
 from nnwrap.graph.dims import unify

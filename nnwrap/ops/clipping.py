@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nnwrap import dtypes
+from nnwrap.core import dtypes
 from nnwrap.errors import ConfigError
 from nnwrap.graph import Tensor, nested
 from nnwrap.ops import base

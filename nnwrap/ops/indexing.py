@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from nnwrap import dtypes, settings
+from nnwrap.core import dtypes, settings
 from nnwrap.errors import ShapeError
 from nnwrap.graph import Dim, Dims, Op, Size, Spec, Tensor
 from nnwrap.graph.dims import larger, product, smaller, unify

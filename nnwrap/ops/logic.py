@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from nnwrap import dtypes
+from nnwrap.core import dtypes
 from nnwrap.errors import ShapeError
 from nnwrap.graph import Op, Spec, Tensor
 from nnwrap.graph.dims import unify

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from nnwrap import dtypes, settings
+from nnwrap.core import dtypes, settings
 from nnwrap.errors import ConfigError
 from nnwrap.graph import Op, Spec, Tensor
 from nnwrap.ops import base

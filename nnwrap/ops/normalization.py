@@ -1,6 +1,6 @@
 """Standardising over some axes, with a scale and an offset along one."""
 
-from nnwrap import dtypes
+from nnwrap.core import dtypes
 from nnwrap.graph import Op, Spec, Tensor
 from nnwrap.ops import base
 from nnwrap.ops.arithmetic import sqrt, square

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from nnwrap import dtypes, settings
+from nnwrap.core import dtypes, settings
 from nnwrap.errors import ConfigError, ShapeError
 from nnwrap.graph import Dims, Op, Size, Tensor, names
 from nnwrap.graph.dims import product

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from nnwrap import dtypes
+from nnwrap.core import dtypes
 from nnwrap.errors import ShapeError
 from nnwrap.graph import Dims, Op, Size, Tensor
 from nnwrap.graph.dims import product

@@ -3,7 +3,7 @@
 from itertools import takewhile
 from typing import Any
 
-from nnwrap import dtypes
+from nnwrap.core import dtypes
 from nnwrap.errors import ConfigError, ShapeError, listed, suggest
 from nnwrap.graph import Operation, Tensor, Variable, names, nested
 from nnwrap.ops import base

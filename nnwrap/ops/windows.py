@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import product
 from typing import Any
 
-from nnwrap import settings
+from nnwrap.core import settings
 from nnwrap.errors import ShapeError
 from nnwrap.graph import Dims, Op, Size, Spec, Tensor
 from nnwrap.graph.dims import larger

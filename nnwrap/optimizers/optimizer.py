@@ -6,9 +6,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY
 from typing import Any, ClassVar
 
-from nnwrap import dtypes, ops
+from nnwrap import ops
+from nnwrap.core import dtypes
+from nnwrap.core.fields import Count, NonNegative, Rate, read
+from nnwrap.core.registry import BUILT_IN
 from nnwrap.errors import ConfigError, ShapeError
-from nnwrap.fields import Count, NonNegative, Rate, read
 from nnwrap.graph import Operation, Tensor, Variable, names, nested
 from nnwrap.graph.walk import ordered, sources
 from nnwrap.node import ModelNode
@@ -19,7 +21,6 @@ from nnwrap.optimizers import accumulation, refusal
 from nnwrap.optimizers.schedules import Schedule
 from nnwrap.optimizers.slots import Slots, constrained, with_master_copy
 from nnwrap.pruning import mask_of
-from nnwrap.registry import BUILT_IN
 from nnwrap.regularizers import penalties
 from nnwrap.session import Session
 from nnwrap.storage import select_names
@@ -129,7 +130,7 @@ class Optimizer(ModelNode, abstract=True):
         loss, wrt = ops.base.as_tensor(given["loss"]), given.get("wrt")
         wrt = [x for x in sources([loss]) if isinstance(x, Variable)] if wrt is None else nested.leaves(wrt)
         pairs = ops.compute_gradient(sum(penalties(wrt), loss), wrt)
-        with names.variable_scope(self._record.outer):  # so that get_grad finds them beside the optimizer
+        with names.variable_scope(self.build_record.outer):  # so that get_grad finds them beside the optimizer
             for gradient, variable in pairs:
                 if gradient is not None:
                     gradient.register(f"{variable.name}_grad")

@@ -5,8 +5,8 @@ from functools import reduce
 from typing import Any
 
 from nnwrap import ops
+from nnwrap.core.fields import NonNegative, Rate
 from nnwrap.errors import ConfigError
-from nnwrap.fields import NonNegative, Rate
 from nnwrap.graph import Tensor, Variable
 from nnwrap.ops.adam import ADAM
 from nnwrap.ops.normalization import along

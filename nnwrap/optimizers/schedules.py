@@ -4,10 +4,10 @@ import math
 from dataclasses import KW_ONLY
 
 from nnwrap import ops
+from nnwrap.core.fields import Count, Index, NonNegative
+from nnwrap.core.registry import Component
 from nnwrap.errors import ConfigError
-from nnwrap.fields import Count, Index, NonNegative
 from nnwrap.graph import Input, Tensor, names
-from nnwrap.registry import Component
 from nnwrap.session import Session
 
 

@@ -2,7 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
-from nnwrap import dtypes, ops
+from nnwrap import ops
+from nnwrap.core import dtypes
 from nnwrap.graph import Operation, Tensor, Variable
 from nnwrap.ops.arithmetic import ADD, SUBTRACT
 from nnwrap.ops.base import CAST

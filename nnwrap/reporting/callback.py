@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nnwrap.fields import NonNegative, read
+from nnwrap.core.fields import NonNegative, read
 from nnwrap.reporting.common import proto, split_name
 from nnwrap.reporting.writer import SummaryWriter
 from nnwrap.storage.contents import FilePath

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from nnwrap import dtypes
-from nnwrap.dtypes import Array
+from nnwrap.core import dtypes
+from nnwrap.core.dtypes import Array
 from nnwrap.errors import BackendError, FeedError
 
 

@@ -7,9 +7,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from nnwrap import settings
+from nnwrap.core import settings
+from nnwrap.core.fields import Count, read
 from nnwrap.errors import FeedError, ShapeError
-from nnwrap.fields import Count, read
 from nnwrap.reporting.common import finite, numbers, optional
 
 Values = Iterator[dict[str, Any]]

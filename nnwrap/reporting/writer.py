@@ -11,8 +11,8 @@ from typing import Annotated, Any, Self
 
 import numpy as np
 
+from nnwrap.core.fields import Range, read
 from nnwrap.errors import ConfigError, suggest
-from nnwrap.fields import Range, read
 from nnwrap.reporting import graphs, projector, summaries
 from nnwrap.reporting.common import numbers, one_line, optional, proto
 from nnwrap.storage.contents import FilePath

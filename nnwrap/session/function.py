@@ -5,17 +5,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nnwrap import dtypes
 from nnwrap.backends.base import FailedCheckError, InterruptedWriteError, Runner, Started
-from nnwrap.dtypes import Array
+from nnwrap.compiler import Program, make_program
+from nnwrap.compiler.commit import AFTER_A_FAILURE, HALTED
+from nnwrap.compiler.lowering import HostCheck
+from nnwrap.core import dtypes
+from nnwrap.core.dtypes import Array
+from nnwrap.core.interrupts import Uninterrupted
 from nnwrap.errors import BackendError, CheckError, Error, FeedError, NotFiniteError
 from nnwrap.graph import Node, Tensor, nested
-from nnwrap.interrupts import Uninterrupted
 from nnwrap.ops.random import RUN_KEY, key_of
-from nnwrap.program import Program, Request, make_program
-from nnwrap.program.commit import AFTER_A_FAILURE, HALTED
-from nnwrap.program.lowering import HostCheck
-from nnwrap.program.request import label
+from nnwrap.transforms.request import Request, label
 
 if TYPE_CHECKING:
     from nnwrap.session.session import Session

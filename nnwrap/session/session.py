@@ -8,19 +8,20 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from nnwrap import dtypes, settings, storage
+from nnwrap import storage
 from nnwrap.backends import open_backend
-from nnwrap.backends.teams import join_team, local_rank
-from nnwrap.dtypes import Array
+from nnwrap.backends.distributed import join_team, local_rank
+from nnwrap.core import dtypes, settings
+from nnwrap.core.dtypes import Array
+from nnwrap.core.fields import read
+from nnwrap.core.interrupts import Uninterrupted
 from nnwrap.errors import BackendError, ConfigError, FileError, listed, located
-from nnwrap.fields import read
 from nnwrap.graph import Operation, Tensor, Variable, names, nested
 from nnwrap.graph.origin import originating
-from nnwrap.interrupts import Uninterrupted
 from nnwrap.ops.scatter import fitted
-from nnwrap.program import make_request
 from nnwrap.session.function import Function
 from nnwrap.storage.contents import FilePath
+from nnwrap.transforms.request import make_request
 
 MOST_FUNCTIONS = 64
 _CLOSED = "this session is closed"

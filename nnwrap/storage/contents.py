@@ -9,7 +9,7 @@ import numpy as np
 import xxhash
 from h5py import h5t
 
-from nnwrap.dtypes import INTEGERS, Array
+from nnwrap.core.dtypes import INTEGERS, Array
 
 FilePath = str | os.PathLike[str]
 

@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 from h5py import h5, h5d, h5g, h5l, h5o, h5s, h5t, h5z
 
-from nnwrap.dtypes import Array, to_numpy
+from nnwrap.core.dtypes import Array, to_numpy
 from nnwrap.errors import FileError, located
 from nnwrap.storage.contents import CONTROL, HDF5_TYPES, LONGEST_PATH, NUMPY_TYPES, FilePath
 from nnwrap.storage.foreign import foreign_kind

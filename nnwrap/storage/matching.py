@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nnwrap.dtypes import Array, convert
+from nnwrap.core.dtypes import Array, convert
 from nnwrap.errors import ConfigError, Error, FileError, listed, suggest
 
 Patterns = str | Iterable[str]

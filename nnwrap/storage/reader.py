@@ -12,13 +12,13 @@ import numpy as np
 import xxhash
 from h5py import h5t
 
-from nnwrap.dtypes import Array, to_numpy
+from nnwrap.core.dtypes import Array, to_numpy
+from nnwrap.core.version import VERSION
 from nnwrap.errors import FileError, listed, located
 from nnwrap.storage import contents as layout
 from nnwrap.storage.contents import Contents, FilePath, checksum
 from nnwrap.storage.guards import TEXT, Dataset, datasets, opened
 from nnwrap.storage.threads import parallel_map
-from nnwrap.version import VERSION
 
 _LARGE = 1 << 16  # elements; a smaller array is not worth a thread
 _BLOCK = 1 << 19  # bytes; a block is hashed while it is still in the processor's cache

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nnwrap.dtypes import Array
+from nnwrap.core.dtypes import Array
 from nnwrap.storage.contents import OPTIMIZER, Contents, FilePath
 from nnwrap.storage.reader import read_file, scan
 

@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 
 import h5py
 
-from nnwrap.interrupts import Uninterrupted
+from nnwrap.core.interrupts import Uninterrupted
 
 
 def _write_at(descriptor: int, data: memoryview, position: int) -> int:

@@ -11,8 +11,9 @@ import h5py
 import numpy as np
 from h5py import h5d, h5p, h5s, h5t
 
-from nnwrap import settings
-from nnwrap.dtypes import Array
+from nnwrap.core import settings
+from nnwrap.core.dtypes import Array
+from nnwrap.core.version import VERSION
 from nnwrap.errors import ConfigError, FileError, listed
 from nnwrap.storage import contents as layout
 from nnwrap.storage.atomic import replacing
@@ -21,7 +22,6 @@ from nnwrap.storage.guards import opened
 from nnwrap.storage.reader import scan
 from nnwrap.storage.shield import new_hdf5
 from nnwrap.storage.threads import Job
-from nnwrap.version import VERSION
 
 _SOURCE_SUFFIXES = (".yaml", ".yml", ".py")
 

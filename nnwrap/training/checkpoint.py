@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nnwrap import pruning, storage
-from nnwrap.dtypes import Array
+from nnwrap.core.dtypes import Array
+from nnwrap.core.fields import read, read_item
 from nnwrap.errors import ConfigError, Error, FileError
-from nnwrap.fields import read, read_item
 from nnwrap.graph import names
 from nnwrap.models import Model, make_model, numbering
 from nnwrap.training.loop import Position

@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 
 from nnwrap import interchange, pruning, storage
-from nnwrap.dtypes import Array
+from nnwrap.core.dtypes import Array
+from nnwrap.core.fields import NonNegative, read
+from nnwrap.data.frames import ColumnNames
 from nnwrap.errors import ConfigError, FeedError, located
-from nnwrap.fields import NonNegative, read
 from nnwrap.graph import Variable, names
 from nnwrap.graph.state import freezing
 from nnwrap.models import Model, numbering, table
-from nnwrap.parameters import Patterns, list_variables
+from nnwrap.parameters.listing import Patterns, list_variables
 from nnwrap.session import Session
 from nnwrap.storage.contents import FilePath
 from nnwrap.training import checkpoint, loop
-from nnwrap.training.frames import ColumnNames
 from nnwrap.training.objective import Ends, Objective, unbuilt
 from nnwrap.training.options import Train
 from nnwrap.training.prediction import Predictor

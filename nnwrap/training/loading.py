@@ -9,8 +9,8 @@ from typing import Any
 import h5py
 
 from nnwrap import storage
+from nnwrap.core.fields import check_keys, where
 from nnwrap.errors import ConfigError, FileError, located
-from nnwrap.fields import check_keys, where
 from nnwrap.graph import names
 from nnwrap.models import get_model_config, make_model
 from nnwrap.models.building import is_model

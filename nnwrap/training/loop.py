@@ -12,13 +12,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from nnwrap.core.interrupts import Uninterrupted
+from nnwrap.data.columns import Columns
+from nnwrap.data.streams import Stream
+from nnwrap.data.tables import Batches, Table
 from nnwrap.errors import ConfigError, FeedError, located
-from nnwrap.interrupts import Uninterrupted
 from nnwrap.training.callbacks import Callback, Logs
-from nnwrap.training.data import Stream, Table
-from nnwrap.training.objective import Columns
 from nnwrap.training.options import EarlyStopping, Plateau, Train
-from nnwrap.training.passes import Batches, Call, Data, Tally, check_data, evaluate, stream_calls, table_calls
+from nnwrap.training.passes import Call, Data, Tally, check_data, evaluate, stream_calls, table_calls
 
 if TYPE_CHECKING:
     from nnwrap.training.network import Network
@@ -119,7 +120,7 @@ class _Epoch:
             self.sample = columns
             yield columns, fingerprint
 
-    def _record(self) -> None:
+    def build_record(self) -> None:
         """Bring the position level with the variables, before anyone can save them."""
         at, tally = self.net.position, self.tally
         try:
@@ -138,11 +139,11 @@ class _Epoch:
             now = time.monotonic()
             for callback, due in self.due.items():
                 if now >= due:
-                    self._record()
+                    self.build_record()
                     callback.on_step(net, tally.results(whole=False))
                     self.due[callback] = time.monotonic() + callback.interval
             if net.objective is not objective and not net.objective.measures_like(objective):
-                self._record()
+                self.build_record()
                 tally.sums, tally.measured = 0, None
                 tally.collected.clear()
             if net.stopping or net.objective is not objective:
@@ -155,7 +156,7 @@ class _Epoch:
             while self._steps():
                 pass
         finally:
-            self._record()
+            self.build_record()
         if self.net.stopping:
             return None
         if self.sample is None:

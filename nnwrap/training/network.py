@@ -10,27 +10,29 @@ from typing import Any, Self
 
 import numpy as np
 
-from nnwrap.backends.teams import check_alone
+from nnwrap.backends.distributed import check_alone
+from nnwrap.core.fields import Count, read
+from nnwrap.core.registry import plain
+from nnwrap.data.columns import Columns
+from nnwrap.data.sources import as_arrays, common_rows, in_memory, unequal_rows
+from nnwrap.data.streams import Stream, batch_parts, batches_of, is_stream
+from nnwrap.data.tables import Table
 from nnwrap.errors import ConfigError, Error, FeedError, NotFiniteError, located, suggest
-from nnwrap.fields import Count, read
 from nnwrap.graph import Tensor, names, nested
 from nnwrap.graph.state import freezing
 from nnwrap.models import Model, make_model
 from nnwrap.node.wiring import make_io_node
-from nnwrap.program.batching import rows_are_independent
-from nnwrap.registry import plain
 from nnwrap.session import Function
-from nnwrap.session.shared import SharedFunction
+from nnwrap.session.data_parallel import SharedFunction
 from nnwrap.storage import Contents
 from nnwrap.training import checkpoint, loop, passes, stand_ins
 from nnwrap.training.callbacks import Callback, Logs
-from nnwrap.training.data import Stream, Table, batch_parts, batches_of, is_stream
 from nnwrap.training.held import HeldModel
-from nnwrap.training.objective import Columns, Measured
+from nnwrap.training.objective import Measured
 from nnwrap.training.options import Train
 from nnwrap.training.prediction import Predictor, joined
 from nnwrap.training.progress import Progress
-from nnwrap.training.sources import as_arrays, common_rows, in_memory, unequal_rows
+from nnwrap.transforms.batching import rows_are_independent
 
 _LASTING = ("cost", "optimizer", "metrics", "class_weight", "freeze", "precision")
 _BATCHING = ("batch_size", "shuffle", "validation_split")  # what gives a position in an epoch its meaning

@@ -9,40 +9,35 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from nnwrap import dtypes, ops, registry, settings
-from nnwrap.costs import Cost, PolicyGradient, SoftmaxCrossEntropy
-from nnwrap.dtypes import Array
+from nnwrap import ops
+from nnwrap.core import dtypes, registry, settings
+from nnwrap.core.dtypes import Array
+from nnwrap.core.fields import read, where
+from nnwrap.costs.classification import PolicyGradient, SoftmaxCrossEntropy
+from nnwrap.costs.cost import Cost
+from nnwrap.data.columns import Columns, Key, title
 from nnwrap.errors import ConfigError, FeedError, listed, located, suggest
-from nnwrap.fields import read, where
 from nnwrap.graph import Dim, Input, Operation, Size, Tensor, Variable, names, nested
 from nnwrap.graph.state import freezing
 from nnwrap.graph.walk import ordered, sources
-from nnwrap.metrics import Metric
+from nnwrap.metrics.metric import Metric
 from nnwrap.models import Model
 from nnwrap.node import ModelNode
 from nnwrap.ops.checks import checked_weights
 from nnwrap.ops.indexing import PUT_ADD, TAKE
 from nnwrap.optimizers import Optimizer
 from nnwrap.optimizers.accumulation import count_behind
-from nnwrap.program.batching import Batch
 from nnwrap.regularizers import penalties
 from nnwrap.training.options import Train
+from nnwrap.transforms.batching import Batch
 
-# A column of data is keyed by its role (x, y or sample_weight) and the name of its input or output.
-Key = tuple[str, str]
-Columns = dict[Key, Any]
 Node = TypeVar("Node", bound=ModelNode)
-
-
-def title(key: Key) -> str:
-    """How errors refer to a column."""
-    return f"{key[0]}[{key[1]!r}]" if key[1] else key[0]
 
 
 def unbuilt(node: Node) -> Node:
     """A fresh node with the same arguments, so that one cost or optimizer can serve several networks."""
     copy = type(node)(**node.args | {"scope": None if node.numbered else node.scope})
-    copy._record.where = node._record.where
+    copy.build_record.where = node.build_record.where
     return copy
 
 

@@ -6,10 +6,10 @@ from typing import Any, Self
 import numpy as np
 
 from nnwrap.backends.base import Precision
+from nnwrap.core.fields import Count, Index, NonNegative, Rate, remarked, where
+from nnwrap.core.registry import Component, plain
 from nnwrap.errors import ConfigError, located
-from nnwrap.fields import Count, Index, NonNegative, Rate, remarked, where
 from nnwrap.optimizers import Optimizer
-from nnwrap.registry import Component, plain
 
 
 class Section(Component, abstract=True):

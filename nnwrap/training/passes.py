@@ -10,14 +10,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nnwrap.backends.base import Started
-from nnwrap.dtypes import Array
+from nnwrap.core.dtypes import Array
+from nnwrap.data import nonfinite
+from nnwrap.data.columns import Columns
+from nnwrap.data.sources import read_rows
+from nnwrap.data.streams import Stream
+from nnwrap.data.tables import WINDOW_BYTES, Batches, Table, read_ahead
 from nnwrap.errors import CheckError, FeedError, NotFiniteError, located
-from nnwrap.session.shared import SharedFunction, share_of
-from nnwrap.training import nonfinite
+from nnwrap.session.data_parallel import SharedFunction, share_of
 from nnwrap.training.callbacks import Logs
-from nnwrap.training.data import WINDOW_BYTES, Stream, Table, read_ahead
-from nnwrap.training.objective import Columns, Measured
-from nnwrap.training.sources import read_rows
+from nnwrap.training.objective import Measured
 
 if TYPE_CHECKING:
     from nnwrap.training.network import Network
@@ -25,38 +27,6 @@ if TYPE_CHECKING:
 Data = Table | Stream
 _MOST_REPEATS = 128
 _GROUP_BYTES = 2**22
-
-
-@dataclass
-class Batches:
-    """How a table is cut into batches. With `joins_last`, a last single row joins the batch before it."""
-
-    table: Table
-    size: int
-    seed: Sequence[int] | None = None  # of the rows' order, if they are shuffled
-    joins_last: bool = False
-
-    @property
-    def last(self) -> int:
-        """The size of a last batch that is larger than the others, or 0."""
-        rows = len(self.table)
-        return self.size + 1 if self.joins_last and rows > self.size and rows % self.size == 1 else 0
-
-    def __len__(self) -> int:
-        return math.ceil(len(self.table) / self.size) - bool(self.last)
-
-    def span(self, number: int) -> range:
-        """The places of a batch's rows in the epoch."""
-        return range(number * self.size, (number + 1) * self.size if number + 1 < len(self) else len(self.table))
-
-    def rng(self) -> np.random.Generator | None:
-        """A fresh generator for the order."""
-        return None if self.seed is None else np.random.default_rng(self.seed)
-
-    def find(self, number: int) -> tuple[Columns, Array]:
-        """A batch, and the table's number of each of its rows."""
-        rows = self.table.order(self.rng())[self.span(number)]
-        return self.table.take(rows), rows
 
 
 @dataclass

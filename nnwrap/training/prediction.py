@@ -7,21 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from nnwrap import dtypes
-from nnwrap.dtypes import Array
+from nnwrap.compiler.simplify import constant_value
+from nnwrap.core import dtypes
+from nnwrap.core.dtypes import Array
+from nnwrap.data import nonfinite
+from nnwrap.data.columns import Columns, Key
+from nnwrap.data.frames import ColumnNames
+from nnwrap.data.sources import common_rows, read_rows, unequal_rows
 from nnwrap.errors import FeedError, ShapeError
 from nnwrap.graph import Dim, Node, Tensor, nested
 from nnwrap.graph.dims import bound, product
 from nnwrap.graph.walk import ordered
 from nnwrap.ops import logic, mode
 from nnwrap.ops.reductions import ARGMAX
-from nnwrap.program.batching import rows_are_independent
-from nnwrap.program.simplify import constant_value
 from nnwrap.session import Function, Session
-from nnwrap.training import nonfinite
-from nnwrap.training.frames import ColumnNames
-from nnwrap.training.objective import Columns, Key
-from nnwrap.training.sources import common_rows, read_rows, unequal_rows
+from nnwrap.transforms.batching import rows_are_independent
 
 _EXACT_SIZES = 4  # a program for each of the first few batch sizes; later ones are padded to a power of two
 _CHUNK_VALUES = 2**22  # in the largest tensor of one call

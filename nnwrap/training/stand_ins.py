@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
-from nnwrap import registry
+from nnwrap.core import registry
 from nnwrap.errors import ConfigError
 
 

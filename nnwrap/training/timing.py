@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from nnwrap import dtypes
-from nnwrap.dtypes import Array
+from nnwrap.core import dtypes
+from nnwrap.core.dtypes import Array
 from nnwrap.graph import Tensor
 from nnwrap.training.network import Network
 

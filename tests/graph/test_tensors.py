@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import nnwrap as nn
-from nnwrap import dtypes, ops
+from nnwrap import ops
+from nnwrap.core import dtypes
 from nnwrap.errors import BackendError, ConfigError, ShapeError
 
 

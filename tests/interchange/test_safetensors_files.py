@@ -17,7 +17,7 @@ from nnwrap import interchange
 from nnwrap import layers as L
 from nnwrap.errors import FileError
 from tests.interchange.helpers import assert_close, network, shaken
-from tests.interchange.test_pytorch import named, run, tied
+from tests.interchange.torch.test_importing import named, run, tied
 
 INDEX = "model.safetensors.index.json"
 SHARDS = {"a": "model-00001-of-00002.safetensors", "b": "model-00002-of-00002.safetensors"}

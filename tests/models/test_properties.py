@@ -9,7 +9,7 @@ import re
 import pytest
 
 import nnwrap as nn
-from nnwrap import registry
+from nnwrap.core import registry
 from nnwrap.graph import nested
 from nnwrap.layers.expression import _FUNCTIONS
 from nnwrap.models import table, writer

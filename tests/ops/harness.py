@@ -7,7 +7,8 @@ from functools import cached_property
 import numpy as np
 
 import nnwrap as nn
-from nnwrap import dtypes, ops
+from nnwrap import ops
+from nnwrap.core import dtypes
 from nnwrap.graph import nested
 
 # Relative to the largest expected value. In float64 the error of the finite differences sets the last two.

@@ -5,11 +5,12 @@ import pytest
 
 import nnwrap as nn
 from nnwrap import ops
+from nnwrap.compiler import make_program
 from nnwrap.graph import Op, nested
 from nnwrap.graph.tensor import OPS
 from nnwrap.graph.walk import ordered
 from nnwrap.ops.base import same_spec
-from nnwrap.program import make_program, make_request
+from nnwrap.transforms.request import make_request
 from tests.ops.harness import TOLERANCES, Case, built, check, compare, faults
 from tests.ops.table import CASES, DRAWS, OPERATIONS, TABLE
 

@@ -5,7 +5,7 @@ import pytest
 
 import nnwrap as nn
 from nnwrap import ops
-from nnwrap.backends.numpy import KERNELS
+from nnwrap.backends.numpy.backend import KERNELS
 from nnwrap.errors import ConfigError
 from nnwrap.graph import Op
 from nnwrap.graph.tensor import OPS

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import nnwrap as nn
-from nnwrap import dtypes, ops
+from nnwrap import ops
+from nnwrap.core import dtypes
 from tests.ops import references as ref
 from tests.ops.harness import Case, check, run
 from tests.ops.table import BINARY, OF_POSITIVES, TABLE, UNARY

@@ -6,7 +6,8 @@ import torch
 from torch.nn import functional
 
 import nnwrap as nn
-from nnwrap import dtypes, ops
+from nnwrap import ops
+from nnwrap.core import dtypes
 from nnwrap.errors import BackendError, CheckError
 from tests.ops.harness import run
 

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 import xxhash
 
-from nnwrap import dtypes, settings
+from nnwrap.core import dtypes, settings
+from nnwrap.core.version import VERSION
 from nnwrap.errors import ConfigError, FileError
 from nnwrap.storage import Contents, load_parameters, read_file, read_metadata, save_parameters, write_file
-from nnwrap.version import VERSION
 
 
 @pytest.mark.parametrize("dtype", [*dtypes.ALL, "uint16", "uint32", "uint64"])

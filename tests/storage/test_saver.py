@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from nnwrap import settings
+from nnwrap.core import settings
 from nnwrap.errors import ConfigError
 from nnwrap.storage import Contents, Saver, load_parameters, read_file, save_parameters
 from nnwrap.storage import saver as saver_module

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import nnwrap as nn
+from nnwrap.data import tables as batching
 from nnwrap.errors import CheckError, ConfigError, FeedError, ShapeError
-from nnwrap.training import data as batching
 from tests.training.models import MLP, cross_entropy, data
 
 

@@ -7,7 +7,7 @@ import nnwrap as nn
 from nnwrap import ops
 from nnwrap.cli import main
 from nnwrap.errors import CheckError, FeedError, FileError
-from tests.session.test_replay import StandIn
+from tests.backends.test_replay import StandIn
 from tests.training.models import MLP, NOISY, data
 
 LINE = """

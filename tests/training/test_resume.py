@@ -8,8 +8,8 @@ import pytest
 
 import nnwrap as nn
 from nnwrap.cli import main
+from nnwrap.data import tables as batching
 from nnwrap.errors import ConfigError, FeedError
-from nnwrap.training import data as batching
 from tests.training.models import MLP, data
 
 FIXTURES = Path(__file__).parent / "fixtures"

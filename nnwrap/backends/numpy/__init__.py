@@ -1,0 +1,1 @@
+"""The NumPy backend. It needs no framework, and it trains."""

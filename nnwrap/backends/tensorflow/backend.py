@@ -1,0 +1,216 @@
+"""The TensorFlow backend: each program is compiled by XLA, in a graph and session of its own.
+
+A session is the cheapest way into TensorFlow, and the only owner of XLA's programs that can free them.
+"""
+
+import threading
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.core.protobuf import config_pb2
+
+from nnwrap.backends.base import Backend, InterruptedWriteError, Kernel, Runner, State
+from nnwrap.backends.private import entry_point
+from nnwrap.backends.tensorflow.cutting import cut
+from nnwrap.backends.tensorflow.kernels import KERNELS
+from nnwrap.compiler import Program, Step
+from nnwrap.core.dtypes import Array
+from nnwrap.graph import Node, Tensor
+from nnwrap.ops.convolution import CONV, CONV_FILTER, CONV_INPUT, UNPADDED, without_padding
+
+_SETTINGS_LOCK = threading.RLock()
+
+
+class _Resource:
+    """A variable in the session."""
+
+    def __init__(self, backend: "TensorFlowBackend", like: Array) -> None:
+        self.backend, self.shape, self.dtype = backend, like.shape, tf.as_dtype(like.dtype)
+        with backend.building() as graph:
+            name = graph.unique_name("variable")
+            self.handle = tf.raw_ops.VarHandleOp(dtype=self.dtype, shape=self.shape, shared_name=name)
+            self.feed = tf.raw_ops.Placeholder(dtype=self.dtype, shape=self.shape)
+            self.load = self.write(self.feed)
+            self.value = self.read()
+            weakref.finalize(self, backend.dropped.append, tf.raw_ops.DestroyResourceOp(resource=self.handle))
+
+    def read(self) -> Any:
+        value = tf.raw_ops.ReadVariableOp(resource=self.handle, dtype=self.dtype)
+        value.set_shape(self.shape)
+        return value
+
+    def write(self, value: Any) -> Any:
+        return tf.raw_ops.AssignVariableOp(resource=self.handle, value=value)
+
+
+def _runs_outside_xla(step: Step) -> bool:
+    """Whether this is a large, plain convolution. On a CPU TensorFlow's own kernels are faster than XLA's."""
+    is_convolution = step.op in (CONV, CONV_INPUT, CONV_FILTER)
+    plain = is_convolution and (step.attrs["groups"], step.attrs["dilation"]) == (1, (1, 1))
+    return plain and step.outputs[0].dtype == "float32" and step.work() >= 2**24
+
+
+def _compiled(function: Kernel, values: Sequence[Any], written: Sequence[_Resource] = (), jit: bool = True) -> Any:
+    """Add a call of `function` to the graph. Its first results go to `written`, and the others are returned."""
+
+    def call() -> Any:
+        results = function(*(x.read() if isinstance(x, _Resource) else x for x in values))
+        for resource, value in zip(written, results, strict=False):
+            resource.write(value)
+        return [tf.convert_to_tensor(y) for y in results[len(written) :] or [0]]  # a run must fetch something
+
+    return tf.function(call, jit_compile=True, autograph=False)() if jit else call()
+
+
+class TensorFlowBackend(Backend):
+    """TensorFlow, with XLA."""
+
+    name, eager, kernels = "tensorflow", False, KERNELS
+    longest_sum = 2**20  # XLA adds in a tree
+
+    def __init__(self, device: str | None, precision: str) -> None:
+        super().__init__(device, precision)
+        self._device = "/device:CPU:0" if self.gpu is None else f"/device:GPU:{self.gpu}"
+        config = config_pb2.ConfigProto(inter_op_parallelism_threads=-1, allow_soft_placement=True)  # in the caller
+        # The first session of a process makes the thread pool that all of TensorFlow then shares.
+        config.intra_op_parallelism_threads = tf.config.threading.get_intra_op_parallelism_threads()
+        config.graph_options.rewrite_options.disable_meta_optimizer = True
+        config.gpu_options.allow_growth = self.gpu is not None and self._grows()
+        if self.gpu is None:
+            config.device_count["GPU"] = 0
+        self._session = tf.compat.v1.Session(graph=tf.Graph(), config=config)
+        # The session prepares each distinct run at a cost, so stores wait here and go in together.
+        self._stored: dict[_Resource, Array] = {}
+        self.dropped: list[Any] = []
+
+    def _grows(self) -> bool:
+        return bool(tf.config.experimental.get_memory_growth(tf.config.get_visible_devices("GPU")[self.gpu]))
+
+    def count_gpus(self) -> int:
+        """How many GPUs TensorFlow can use."""
+        return len(tf.config.get_visible_devices("GPU"))
+
+    def faster(self, node: Node) -> Tensor | None:
+        """Outside XLA, the fast kernels for a convolution's gradients take no explicit padding."""
+        outside = self.gpu is None and _runs_outside_xla(self._step(node))
+        if outside and node.op is not CONV and node.attrs["padding"] != UNPADDED:
+            return without_padding(node)
+        return super().faster(node)
+
+    @contextmanager
+    def building(self) -> Iterator[Any]:
+        """Add ops to this backend's graph."""
+        with self._session.graph.as_default() as graph, tf.device(self._device):
+            yield graph
+
+    def _flush(self) -> None:
+        dropped = [self.dropped.pop() for _ in range(len(self.dropped))]
+        self._session.run([dropped, [x.load for x in self._stored]], {x.feed: y for x, y in self._stored.items()})
+        self._stored.clear()
+
+    def store(self, array: Array, old: Any) -> Any:
+        """Assign to the same resource, which compiled functions hold on to."""
+        resource = old or _Resource(self, array)
+        self._stored[resource] = np.array(array, order="C")
+        return resource
+
+    def fetch(self, values: Sequence[Any]) -> list[Array]:
+        """Copies on the host."""
+        live = [x for x in values if x not in self._stored]
+        found = dict(zip(live, self._session.run([x.value for x in live]) if live else (), strict=True))
+        return [np.asarray(found[x]) if x in found else self._stored[x].copy() for x in values]
+
+    def unwrap(self, value: Any) -> Any:
+        """The value as an eager tensor."""
+        with tf.device(self._device):
+            return tf.identity(tf.constant(self.fetch([value])[0]))
+
+    def loop(
+        self, body: Kernel, carries: Sequence[Any], xs: Sequence[Any], length: int, reverse: bool
+    ) -> Sequence[Any]:
+        """`tf.while_loop`, which fills one TensorArray for each stacked result."""
+        n = len(carries)
+        step = tf.function(body, autograph=False).get_concrete_function(
+            *(tf.TensorSpec(x.shape, x.dtype) for x in carries), *(tf.TensorSpec(x.shape[1:], x.dtype) for x in xs)
+        )
+        stacks = [tf.TensorArray(y.dtype, length, element_shape=y.shape) for y in step.outputs[n:]]
+
+        def advance(count: Any, carries: Sequence[Any], stacks: Sequence[Any]) -> Any:
+            i = length - 1 - count if reverse else count
+            results = step(*carries, *(tf.gather(x, i) for x in xs))
+            return count + 1, list(results[:n]), [a.write(i, y) for a, y in zip(stacks, results[n:], strict=True)]
+
+        start = 0, [tf.convert_to_tensor(x) for x in carries], stacks
+        _, carries, stacks = tf.while_loop(lambda count, *_: count < length, advance, start)
+        return [*carries, *(stack.stack() for stack in stacks)]
+
+    @contextmanager
+    def _own_settings(self) -> Iterator[None]:
+        # TensorFlow has only global switches for these. They are read while it traces and compiles, in the first call.
+        with _SETTINGS_LOCK:
+            tf32, eagerly = (
+                tf.config.experimental.tensor_float_32_execution_enabled(),
+                tf.config.functions_run_eagerly(),
+            )
+            tf.config.experimental.enable_tensor_float_32_execution(self.precision != "float32")
+            tf.config.run_functions_eagerly(False)
+            try:
+                yield
+            finally:
+                tf.config.experimental.enable_tensor_float_32_execution(tf32)
+                tf.config.run_functions_eagerly(eagerly)
+
+    def _in_parts(self, program: Program, values: Sequence[Any]) -> Any:
+        *early, last = cut(program.block, _runs_outside_xla)
+        known: dict[Tensor, Any] = dict(zip(program.block.inputs, values, strict=True))
+        results: Sequence[Any] = ()
+        for i, part in enumerate(early):
+            if part.outputs:
+                with tf.control_dependencies(results):  # so that every read of a variable is before the writes
+                    results = _compiled(self._walk(part), [known[x] for x in part.inputs], jit=not i % 2)
+                known.update(zip(part.outputs, results, strict=True))
+        with tf.control_dependencies(results):
+            return _compiled(self._walk(last), [known[x] for x in last.inputs], values[: len(program.written)])
+
+    def _callable(self, function: Kernel, program: Program, shapes: Sequence[Any], resources: list[Any]) -> Kernel:
+        with self.building():
+            fed = list(zip(program.block.inputs[len(resources) :], shapes, strict=True))
+            feeds = [tf.raw_ops.Placeholder(dtype=x.dtype, shape=shape) for x, shape in fed]
+            once = all(x.shape == shape for x, shape in fed)
+            if once and self.gpu is None and any(map(_runs_outside_xla, program.block.steps)):
+                results = self._in_parts(program, [*resources, *feeds])
+            else:
+                results = _compiled(function, [*resources, *feeds], resources[: len(program.written)])
+        options = config_pb2.CallableOptions(feed=[x.name for x in feeds], fetch=[y.name for y in results])
+        if make_callable := entry_point(self._session, "_make_callable_from_options"):  # 10 us a call, not over 100
+            return make_callable(options)  # type: ignore[no-any-return]
+        return self._session.make_callable(list(results), feeds)  # type: ignore[no-any-return]
+
+    def compile(self, function: Kernel, program: Program, shapes: Sequence[tuple[int, ...]]) -> Runner:
+        """Trace the function at the first run, when its variables exist."""
+        n_outputs = len(program.block.outputs) - len(program.written)
+        call: Kernel | None = None
+
+        def run(state: State, feeds: Sequence[Array]) -> Sequence[Array]:
+            nonlocal call
+            if self._stored:
+                self._flush()
+            if call:
+                try:
+                    return [np.asarray(y) for y in call(*feeds)[:n_outputs]]
+                except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError):  # XLA refused to compile it
+                    raise
+                except tf.errors.OpError as error:
+                    raise InterruptedWriteError from error
+            with self._own_settings():
+                call = self._callable(function, program, shapes, [state[x] for x in program.written + program.read])
+                return run(state, feeds)
+
+        return run
+
+
+BACKEND = TensorFlowBackend

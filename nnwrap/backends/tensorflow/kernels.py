@@ -1,0 +1,186 @@
+"""TensorFlow's kernels. All of them are compiled by XLA."""
+
+from functools import cache, reduce
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.compiler.tf2xla.python import xla
+
+from nnwrap.backends.base import (
+    Factory,
+    Kernel,
+    direct,
+    slices,
+    window_cells,
+    xla_convolution,
+    xla_product,
+)
+from nnwrap.compiler import Step
+from nnwrap.core.dtypes import FLOATS
+
+
+def _matmul(step: Step) -> Kernel:
+    return xla_product(step, tf.matmul, tf.transpose, lambda x: xla.optimization_barrier(x)[0])
+
+
+def _conv_options(strides: Any, padding: Any, dilation: Any, **_: Any) -> dict[str, Any]:
+    ends = [0, 0, *padding[0], *padding[1], 0, 0]
+    margins = {"padding": "EXPLICIT", "explicit_paddings": ends} if any(ends) else {"padding": "VALID"}
+    return {"strides": [1, *strides, 1], "dilations": [1, *dilation, 1], **margins}
+
+
+def _conv(step: Step, **attrs: Any) -> Kernel:
+    return lambda x, w: tf.raw_ops.Conv2D(input=x, filter=w, **_conv_options(**attrs))
+
+
+def _conv_input(step: Step, **attrs: Any) -> Kernel:
+    options = _conv_options(**attrs) | {"input_sizes": step.outputs[0].shape}
+    return lambda g, w: tf.raw_ops.Conv2DBackpropInput(filter=w, out_backprop=g, **options)
+
+
+def _conv_filter(step: Step, **attrs: Any) -> Kernel:
+    options = _conv_options(**attrs) | {"filter_sizes": step.outputs[0].shape}
+    return lambda x, g: tf.raw_ops.Conv2DBackpropFilter(input=x, out_backprop=g, **options)
+
+
+# TensorFlow has XLA use the CPU's own max and min, which drop NaN. These keep it, as the other backends do.
+def _maximum(a: Any, b: Any) -> Any:
+    return tf.where(tf.less(a, b) | tf.not_equal(b, b), b, a)
+
+
+def _minimum(a: Any, b: Any) -> Any:
+    return tf.where(tf.less(b, a) | tf.not_equal(b, b), b, a)
+
+
+@cache
+def _reducer(choose: Kernel, dtype: str) -> Any:
+    return tf.function(choose, autograph=False).get_concrete_function(*[tf.TensorSpec([], dtype)] * 2)
+
+
+def _extreme(plain: Kernel, choose: Kernel, start: float) -> Factory:
+    def factory(step: Step, axes: tuple[int, ...], keep: bool) -> Kernel:
+        y = step.outputs[0]
+        if y.dtype not in FLOATS:
+            return lambda x: plain(x, axes, keep)
+        return lambda x: tf.reshape(
+            xla.reduce(x, tf.constant(start, y.dtype), axes, _reducer(choose, y.dtype)), y.shape
+        )
+
+    return factory
+
+
+def _cast(step: Step, dtype: str) -> Kernel:
+    if dtype == "uint8" and step.inputs[0].dtype in FLOATS:  # the one cast that would not saturate
+        return lambda x: tf.cast(tf.nn.relu(x), dtype)
+    return lambda x: tf.cast(x, dtype)
+
+
+def _pool_options(window: Any, strides: Any, **_: Any) -> dict[str, Any]:
+    return {"ksize": [1, *window, 1], "strides": [1, *strides, 1], "padding": "VALID"}
+
+
+def _max_pool(step: Step, window: Any, strides: Any) -> Kernel:
+    y = step.outputs[0]
+
+    def cell_by_cell(x: Any) -> Any:  # three times as fast, but the program grows with the window
+        return reduce(_maximum, [x[cell] for cell in window_cells(y.shape, window, strides)])
+
+    def max_pool(x: Any) -> Any:
+        start, reducer = tf.constant(-np.inf, y.dtype), _reducer(_maximum, y.dtype)
+        return tf.ensure_shape(xla.reduce_window(x, start, reducer, [1, *window, 1], [1, *strides, 1]), y.shape)
+
+    return cell_by_cell if np.prod(window) <= 16 else max_pool
+
+
+def _max_pool_gradient(step: Step, **attrs: Any) -> Kernel:
+    # Only the shape of the forward result is read.
+    return lambda g, x: tf.raw_ops.MaxPoolGrad(orig_input=x, orig_output=g, grad=g, **_pool_options(**attrs))
+
+
+def _sum_pool(step: Step, **attrs: Any) -> Kernel:
+    return lambda x: tf.raw_ops.AvgPool(value=x, **_pool_options(**attrs)) * int(np.prod(attrs["window"]))
+
+
+def _sum_pool_gradient(step: Step, **attrs: Any) -> Kernel:
+    options = _pool_options(**attrs) | {"orig_input_shape": step.outputs[0].shape}
+    return lambda g: tf.raw_ops.AvgPoolGrad(grad=g * int(np.prod(attrs["window"])), **options)
+
+
+def _argmax(step: Step, axis: int) -> Kernel:
+    def argmax(x: Any) -> Any:
+        best = tf.argmax(x, axis)
+        if not x.dtype.is_floating:
+            return best
+        missing = tf.math.is_nan(x)  # TensorFlow's own choice among NaNs depends on their place
+        return tf.where(tf.reduce_any(missing, axis), tf.argmax(tf.cast(missing, tf.int32), axis), best)
+
+    return argmax
+
+
+def _argsort(x: Any) -> Any:
+    positions = tf.broadcast_to(tf.range(x.shape[-1], dtype=tf.int64), x.shape)
+
+    @tf.function(autograph=False)  # type: ignore[untyped-decorator]
+    def before(a: Any, b: Any, i: Any, j: Any) -> Any:
+        return (a < b) | (tf.equal(a, a) & tf.not_equal(b, b))
+
+    specs = [tf.TensorSpec([], dtype) for dtype in (x.dtype, x.dtype, tf.int64, tf.int64)]
+    order = xla.variadic_sort([x, positions], len(x.shape) - 1, before.get_concrete_function(*specs), True)[1]
+    return tf.ensure_shape(order, x.shape)
+
+
+def _scatter(function: Kernel) -> Factory:
+    def scatter(x: Any, index: Any, rows: Any) -> Any:
+        return x if 0 in x.shape else function(x, tf.expand_dims(index, 1), rows)  # it refuses rows of no width
+
+    return direct(scatter)
+
+
+_SAME_NAME = (
+    "add subtract multiply abs sqrt exp expm1 log log1p sin cos tanh erf floor equal "
+    "less less_equal logical_and logical_or logical_not"
+)
+KERNELS: dict[str, Factory] = {
+    **{name: direct(getattr(tf.math, name)) for name in _SAME_NAME.split()},
+    "maximum": direct(_maximum),
+    "minimum": direct(_minimum),
+    "negative": lambda step: (lambda x: tf.zeros_like(x) - x) if step.inputs[0].dtype == "uint8" else tf.negative,
+    "divide": direct(tf.realdiv),
+    "floor_divide": direct(tf.math.floordiv),
+    "modulo": direct(tf.math.floormod),
+    "power": direct(tf.pow),
+    "xor": direct(tf.bitwise.bitwise_xor),
+    "shift_right": lambda step, bits: lambda x: tf.bitwise.right_shift(x, bits) & (2 ** (64 - bits) - 1),
+    "quarters": lambda step: lambda x: tf.reshape(tf.bitcast(x, tf.int16), step.outputs[0].shape),
+    "where": direct(tf.where),
+    "cast": _cast,
+    "copy": direct(tf.identity),
+    "reshape": lambda step, shape: lambda x: tf.reshape(x, shape),
+    "broadcast": lambda step, shape, axes: lambda x: tf.broadcast_to(x, shape),
+    "transpose": lambda step, axes: lambda x: tf.transpose(x, axes),
+    "slice": lambda step, **attrs: lambda x: tf.convert_to_tensor(x)[slices(**attrs)],
+    "flip": lambda step, axes: lambda x: tf.reverse(x, axes),
+    "pad": lambda step, padding, value: lambda x: tf.pad(x, padding, constant_values=tf.constant(value, x.dtype)),
+    "concat": lambda step, axis: lambda *parts: tf.concat(parts, axis),
+    "arange": lambda step, size: lambda: tf.range(size, dtype=tf.int64),
+    "reduce_sum": lambda step, axes, keep: lambda x: tf.reduce_sum(x, axes, keep),
+    "reduce_max": _extreme(tf.reduce_max, _maximum, -np.inf),
+    "reduce_min": _extreme(tf.reduce_min, _minimum, np.inf),
+    "argmax": _argmax,
+    "argsort": direct(_argsort),
+    "cumsum": lambda step, axis: lambda x: tf.cumsum(x, axis),
+    "take": lambda step, axis: lambda x, index: tf.gather(x, index, axis=axis),
+    "put": _scatter(tf.tensor_scatter_nd_update),
+    "put_add": _scatter(tf.tensor_scatter_nd_add),
+    "matmul": _matmul,
+    "softmax": direct(tf.nn.softmax),
+    "log_softmax": direct(tf.nn.log_softmax),
+    "conv": xla_convolution(_conv),
+    "conv_input": xla_convolution(_conv_input),
+    "conv_filter": xla_convolution(_conv_filter),
+    "max_pool": _max_pool,
+    "max_pool_gradient": _max_pool_gradient,
+    "sum_pool": _sum_pool,
+    "sum_pool_gradient": _sum_pool_gradient,
+}

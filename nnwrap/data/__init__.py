@@ -1,0 +1,1 @@
+"""From the forms in which users hold data to batches of arrays."""

@@ -1,0 +1,1 @@
+"""Reading luchador's parameter files. No other package knows their layout."""

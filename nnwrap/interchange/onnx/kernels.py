@@ -1,0 +1,126 @@
+"""The table of ONNX kernels. Each takes the graph, the node, its inputs and its attrs, and adds ONNX nodes."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from nnwrap.graph import Dims, Node
+from nnwrap.interchange.onnx import elementwise, images, reductions
+from nnwrap.interchange.onnx.graph import Graph, Value
+
+OPSET, IR_VERSION = 20, 9
+Kernel = Callable[..., Any]
+
+
+def _same(op_type: str, dtype: str | None = None) -> Kernel:
+    return lambda g, node, *inputs: g.op(op_type, *inputs, dtype=dtype)
+
+
+def _shift_right(g: Graph, node: Node, x: Value, bits: int) -> Value:
+    return g.op("BitShift", x.cast("uint64"), bits, direction="RIGHT").cast("int64")
+
+
+def _quarters(g: Graph, node: Node, x: Value) -> Value:
+    shifts = g.constant(np.arange(0, 64, 16, dtype=np.uint64))
+    parts = g.op("BitShift", g.op("Unsqueeze", x.cast("uint64"), [-1]), shifts, direction="RIGHT")
+    return g.op("Reshape", parts.cast("int16"), node.outputs[0].dims, allowzero=1)
+
+
+def _slice(g: Graph, node: Node, x: Value, starts: Dims, sizes: Dims, steps: tuple[int, ...]) -> Value:
+    ends = [start + size * step for start, size, step in zip(starts, sizes, steps, strict=True)]
+    return g.op("Slice", x, starts, ends, list(range(len(ends))), steps)
+
+
+def flipped(g: Graph, x: Value, axes: tuple[int, ...]) -> Value:
+    """`x` backwards along some axes."""
+    return g.op("Slice", x, [-1] * len(axes), [-(2**62)] * len(axes), axes, [-1] * len(axes))
+
+
+def _normalize(g: Graph, node: Node, *inputs: Value, epsilon: float, **_: Any) -> list[Value]:
+    count = 1 if g.used.isdisjoint(node.outputs[1:]) else 3
+    outputs = [g.result("LayerNormalization", inputs[0].dtype) for _ in range(count)]
+    return g.node("LayerNormalization", inputs, outputs, epsilon=epsilon)
+
+
+_RENAMED = {"subtract": "Sub", "multiply": "Mul", "divide": "Div", "power": "Pow", "negative": "Neg"}
+_RENAMED |= {"maximum": "Max", "minimum": "Min", "linear": "Gemm", "xor": "BitwiseXor"}
+_RENAMED |= {"logical_and": "And", "logical_or": "Or", "logical_not": "Not", "log_softmax": "LogSoftmax"}
+_CAPITALIZED = "add abs sqrt exp log sin cos tanh floor relu sigmoid softplus softmax"
+
+KERNELS: dict[str, Kernel] = {
+    **{name: _same(name.capitalize()) for name in _CAPITALIZED.split()},
+    **{name: _same(op_type) for name, op_type in _RENAMED.items()},
+    "equal": _same("Equal", "bool"),
+    "less": _same("Less", "bool"),
+    "less_equal": _same("LessOrEqual", "bool"),
+    "where": elementwise.where,
+    "floor_divide": elementwise.floor_divide,
+    "modulo": elementwise.modulo,
+    "expm1": elementwise.expm1,
+    "log1p": elementwise.log1p,
+    "erf": elementwise.erf,
+    "gelu": lambda g, node, x, approximate: g.op("Gelu", x, approximate="tanh" if approximate else "none"),
+    "shift_right": _shift_right,
+    "quarters": _quarters,
+    "constant": lambda g, node, value: g.constant(value),
+    "size": lambda g, node, size: g.size(size),
+    "arange": lambda g, node, size: g.op("Range", 0, g.size(size), 1),
+    "cast": elementwise.cast,
+    "reshape": lambda g, node, x, shape: g.op("Reshape", x, shape, allowzero=1),
+    "broadcast": lambda g, node, x, shape, axes: g.op("Expand", x, shape),
+    "transpose": lambda g, node, x, axes: g.op("Transpose", x, perm=axes),
+    "slice": _slice,
+    "pad": lambda g, node, x, padding, value: g.pad(x, padding, value),
+    "flip": lambda g, node, x, axes: flipped(g, x, axes),
+    "concat": lambda g, node, *parts, axis: g.op("Concat", *parts, axis=axis),
+    "reduce_sum": reductions.reduce_sum,
+    "reduce_max": partial(reductions.extreme, "ReduceMax"),
+    "reduce_min": partial(reductions.extreme, "ReduceMin"),
+    "argmax": reductions.argmax,
+    "argsort": reductions.argsort,
+    "matmul": reductions.matmul,
+    "cumsum": reductions.cumsum,
+    "take": lambda g, node, x, index, axis: g.op("Gather", x, index, dtype=x.dtype, axis=axis),
+    "put": lambda g, node, x, index, rows: g.op("ScatterND", x, g.op("Unsqueeze", index, [-1]), rows),
+    "put_add": reductions.put_add,
+    "normalize": _normalize,
+    "conv": images.conv,
+    "conv_input": images.conv_input,
+    "max_pool": images.max_pool,
+    "sum_pool": images.sum_pool,
+}
+
+# Runtimes compute in few dtypes. These ops take any; the others work in a wider one, and round their result.
+_ANY_DTYPE = ("cast", "reshape", "transpose", "slice", "flip", "concat", "take", "logical_and", "logical_or")
+_WIDER = {"bool": "int32", "uint8": "int32", "int8": "int32", "int16": "int32", "bfloat16": "float32"}
+
+
+def _rows_suit_a_fused_kernel(node: Node) -> bool:
+    """Whether the sums of a softmax or normalization stay accurate. Attention's do, or it would not fit in memory."""
+    x = node.inputs[0]
+    if isinstance(x.dims[-1], int):
+        return 0 < x.dims[-1] <= reductions.LONGEST_ROW
+    return node.op.name == "softmax" and x.n_dim > 2
+
+
+def has_kernel(node: Node) -> bool:
+    """Whether the table has a node. A composite is decomposed where runtimes lack it, as in float64, or are inexact."""
+    if node.op.name == "normalize" and not node.attrs["axes"] == (node.attrs["axis"],) == (node.inputs[0].n_dim - 1,):
+        return False
+    if node.op.name in ("normalize", "softmax", "log_softmax") and not _rows_suit_a_fused_kernel(node):
+        return False
+    fused_wide = node.op.decompose is not None and node.outputs[0].dtype == "float64"
+    return node.op.kernels is None and node.op.name in KERNELS and not fused_wide
+
+
+def apply(g: Graph, node: Node, inputs: list[Value]) -> list[Value]:
+    """Add the ONNX nodes of one of ours."""
+    name = node.op.name
+    if name not in (*_ANY_DTYPE, "logical_not"):
+        condition = int(name == "where")
+        inputs[condition:] = [x.cast(_WIDER.get(x.dtype, x.dtype)) for x in inputs[condition:]]
+    results = KERNELS[name](g, node, *inputs, **node.attrs)
+    pairs = zip(results if isinstance(results, list) else [results], node.outputs, strict=False)
+    return [value.cast(y.dtype) for value, y in pairs]
