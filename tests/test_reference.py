@@ -8,7 +8,7 @@ import pytest
 
 import nnwrap as nn
 
-DOCS = Path(__file__).parent / "docs"
+DOCS = Path(__file__).parents[1] / "docs"
 
 
 @pytest.fixture(scope="module")

@@ -103,7 +103,7 @@ def test_every_backend_gives_pytorchs_values_in_float32(backend):
 
 
 def test_a_bfloat16_prediction_is_scored_in_float32():
-    y = np.full((5000, 2), 3, nn.dtypes.to_numpy("bfloat16"))
+    y = np.full((5000, 2), 3, nn.core.dtypes.to_numpy("bfloat16"))
     loss = apply(C.MSE(), [np.full((5000, 2), 1.001, "float32"), y])
     assert loss.dtype == "float32" and loss == pytest.approx(1.999**2)
 

@@ -26,7 +26,7 @@ EXACT = {  # on (batch, height, width, 32), in a training run
     [("float32", 1e4, 1, 2e-3), ("bfloat16", 1e4, 500, 2**-7), ("float16", 1e4, 500, 2**-10)],
 )
 def test_accuracy_with_a_large_mean(backend, rng, dtype, mean, spread, tolerance):
-    data = rng.normal(mean, spread, (16, 8, 8, 32)).astype(nn.dtypes.to_numpy(dtype))
+    data = rng.normal(mean, spread, (16, 8, 8, 32)).astype(nn.core.dtypes.to_numpy(dtype))
     upstream = rng.normal(size=data.shape).astype(data.dtype)
     x, g = (nn.Input((None, 8, 8, 32), dtype=dtype) for _ in range(2))
     layers = [cls(2) if cls is L.GroupNormalization else cls() for cls in EXACT]

@@ -57,7 +57,7 @@ def component(kind, rng, depth=0):
     built_in = sorted((name, cls) for name, cls in registry.registered(kind).items() if cls.module() == "nnwrap")
     name, cls = rng.choice(built_in)
     args = {
-        key: value_for(nn.fields.schema(field.hint), rng, depth)
+        key: value_for(nn.core.fields.schema(field.hint), rng, depth)
         for key, field in cls.fields().items()
         if field.default is registry.REQUIRED or rng.random() < (0.7 if key in ("n_filters", "filter_size") else 0.12)
     }
