@@ -21,7 +21,6 @@ lint: .venv/all-installed
 	$(BIN)/lint-imports
 
 docs: .venv/all-installed
-	$(BIN)/python docs/generate.py
 	$(BIN)/mkdocs build --strict
 
 bench: .venv/all-installed

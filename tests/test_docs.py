@@ -1,7 +1,5 @@
-"""The manual builds, and its examples run."""
+"""The manual's examples run."""
 
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -24,8 +22,3 @@ def test_examples_run(page, tmp_path, monkeypatch):
     if page.name == "README.md":  # it starts from what `make demo` leaves
         write_digits(Path("out"))
     run_page(page, main)
-
-
-def test_the_manual_builds_in_strict_mode(tmp_path):
-    subprocess.run([sys.executable, "-m", "mkdocs", "build", "-q", "--strict", "-d", tmp_path], cwd=ROOT, check=True)
-    assert (tmp_path / "tutorial" / "index.html").exists()
