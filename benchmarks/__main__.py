@@ -16,7 +16,7 @@ def main():
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("parts", nargs="*", default=[*WORKLOADS, *OTHERS], help=" ".join([*WORKLOADS, *OTHERS]))
     parser.add_argument("--backends", nargs="+", default=BACKENDS, choices=BACKENDS)
-    parser.add_argument("--against", nargs="+", help="only these rivals: keras, floor, 'keras fit', 'keras fit 50'")
+    parser.add_argument("--against", nargs="+", help="only these: keras, baseline, 'keras fit', 'keras fit 50'")
     parser.add_argument("--gpu", action="store_true", help="time the workloads on a GPU")
     parser.add_argument("--precision", default="float32", choices=["float32", "tf32"], help="for all contenders")
     parser.add_argument("--rounds", type=int, default=5)

@@ -1,4 +1,4 @@
-"""The floor: each workload as a lean step on one framework's own ops, with no library in between."""
+"""The baseline: each workload as a lean step on one framework's own ops, with no library in between."""
 
 import numpy as np
 

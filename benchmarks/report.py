@@ -39,10 +39,10 @@ def tables(measured):
     steps, fits, starts = [], [], []
     for (name, backend), results in measured.items():
         for task in ("train", "predict"):
-            ours, keras, floor = (best(results, group, task) for group in ("nnwrap", "keras", "floor"))
-            idiomatic = results.get("idiomatic") and best({"": results["idiomatic"]}, "floor", task)
-            times = map(_time, (ours, keras, floor, idiomatic))
-            steps.append([name, task, backend, *times, _ratio(keras, ours), _ratio(ours, floor)])
+            ours, keras, baseline = (best(results, group, task) for group in ("nnwrap", "keras", "baseline"))
+            idiomatic = results.get("idiomatic") and best({"": results["idiomatic"]}, "baseline", task)
+            times = map(_time, (ours, keras, baseline, idiomatic))
+            steps.append([name, task, backend, *times, _ratio(keras, ours), _ratio(ours, baseline)])
         if (ours := best(results, "nnwrap", "fit")) is not None:
             others = [best(results, group, "fit") for group in ("keras fit", "keras fit 50")]
             fits.append([name, backend, *map(_time, (ours, *others)), *(_ratio(each, ours) for each in others)])
@@ -60,10 +60,10 @@ def tables(measured):
         "Backend",
         "nnwrap",
         "Keras",
-        "Floor",
+        "Baseline",
         "Idiomatic",
         "Keras / nnwrap",
-        "nnwrap / floor",
+        "nnwrap / baseline",
     ]
     return [
         _table(header, steps),

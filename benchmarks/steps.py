@@ -38,17 +38,17 @@ def contenders(setting, only=None):
     small, lazy = name in ("tiny", "mlp"), name.startswith("embedding")
     found = [("nnwrap", "nnwrap", "with_nnwrap", {"lazy": lazy})]
     if lazy:  # Keras has no lazy Adam, and dense Adam is another computation
-        found += [("floor", "SparseAdam", "by_hand", {"lazy": True})] if backend == "torch" else []
+        found += [("baseline", "SparseAdam", "by_hand", {"lazy": True})] if backend == "torch" else []
     elif backend == "numpy":
-        found += [("floor", "by hand", "by_hand", {})] if small else []
+        found += [("baseline", "by hand", "by_hand", {})] if small else []
     else:
         for jit in (True,) if backend == "jax" else (False, True):
             found.append(("keras", f"Keras jit={jit}", "with_keras", {"jit": jit}))
-            found += [("floor", f"by hand jit={jit}", "by_hand", {"jit": jit})] if backend != "torch" else []
+            found += [("baseline", f"by hand jit={jit}", "by_hand", {"jit": jit})] if backend != "torch" else []
         if backend == "torch":
-            found.append(("floor", "idiomatic", "by_hand", {}))
-            found += [("floor", "CUDA graph", "by_hand", {"captured": True})] if setting.gpu else []
-            found += [("floor", "by hand", "by_hand", {"manual": True})] if small and not setting.gpu else []
+            found.append(("baseline", "idiomatic", "by_hand", {}))
+            found += [("baseline", "CUDA graph", "by_hand", {"captured": True})] if setting.gpu else []
+            found += [("baseline", "by hand", "by_hand", {"manual": True})] if small and not setting.gpu else []
         if setting.times_fit:
             found += [("keras fit", "Keras fit", "with_keras", {})]
             found += [("keras fit 50", "Keras fit 50", "with_keras", {"steps_per_execution": 50})]
@@ -65,7 +65,7 @@ def _timed(call, seconds):
 
 
 def _start_framework(setting):
-    """Import it, with the switches that give Keras and the floor nnwrap's device and precision."""
+    """Import it, with the switches that give Keras and the baseline nnwrap's device and precision."""
     os.environ.update(KERAS_BACKEND=setting.backend, TF_CPP_MIN_LOG_LEVEL="3")
     if not setting.gpu:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
@@ -101,7 +101,7 @@ def _serve(pipe, setting, group, module, options):
             _timed(calls["train"], 0.2)
             facts["memory"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
         n_steps = min(FIT_STEPS, FIT_BYTES // x.nbytes // 50 * 50)
-        if setting.times_fit and group not in ("keras", "floor"):
+        if setting.times_fit and group not in ("keras", "baseline"):
             many = workload.data(workload.batch * n_steps)
             calls["fit"] = lambda: contender.fit(*many, workload.batch)
             calls["fit"]()
