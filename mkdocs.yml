@@ -21,26 +21,33 @@ plugins:
             show_root_heading: true
             show_source: false
 nav:
-  - index.md
-  - tutorial.md
-  - How to:
-      - training.md
-      - custom-layers.md
-      - files.md
-      - state.md
-      - optimizers.md
-      - seeing.md
-      - interchange.md
-      - distributed.md
+  - Start:
+      - index.md
+      - tutorial.md
       - examples.md
-  - Reference:
-      - yaml.md
-      - layers.md
-      - cli.md
-      - graph.md
-      - api.md
-      - format.md
-  - About:
       - migrating.md
+  - Models:
+      - yaml.md
+      - recurrent.md
+      - custom-layers.md
+  - Training:
+      - training.md
+      - metrics.md
+      - optimizers.md
+      - parameters.md
+      - summaries.md
+      - distributed.md
+  - Files:
+      - files.md
+      - interchange.md
+      - format.md
+  - Graph:
+      - graph.md
+      - state.md
+  - Reference:
+      - layers.md
+      - api.md
+      - cli.md
+  - About:
       - speed.md
       - architecture.md
