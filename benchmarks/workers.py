@@ -9,7 +9,7 @@ import timeit
 from contextlib import ExitStack
 
 from benchmarks.workloads import RATE, WORKLOADS
-from nnwrap.backends.distributed import TEAMS
+from nnwrap.backends.distributed import group_class
 from nnwrap.cli.workers import free_ports
 
 CONV = WORKLOADS["conv"]
@@ -52,7 +52,7 @@ def seconds(name, size, rows):
     with ExitStack() as stack:
         folder, ports, workers = stack.enter_context(tempfile.TemporaryDirectory()), free_ports(size), []
         for rank in range(size):
-            place = TEAMS.get(name, TEAMS["torch"]).local_settings(rank, ports, folder) if size > 1 else {}
+            place = (group_class(name) or group_class("torch")).local_settings(rank, ports, folder) if size > 1 else {}
             command = [sys.executable, "-c", f"from {__spec__.name} import work; work{name, rank, size, rows}"]
             pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
             workers.append(subprocess.Popen(command, env=os.environ | place | {"OMP_NUM_THREADS": "1"}, **pipes))

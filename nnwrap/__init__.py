@@ -8,7 +8,6 @@ from nnwrap import (
     costs,
     errors,
     initializers,
-    interchange,
     layers,
     memory,
     metrics,
@@ -20,6 +19,7 @@ from nnwrap import (
     regularizers,
     testing,
 )
+from nnwrap import interchange as interchange
 from nnwrap.constraints import Constraint
 from nnwrap.core import registry
 from nnwrap.core import settings as settings
@@ -57,8 +57,6 @@ def _fetcher(kind: str) -> Callable[[str], type[Any]]:
 
 fetch_layer, fetch_cost, fetch_metric = _fetcher("layer"), _fetcher("cost"), _fetcher("metric")
 fetch_initializer, fetch_optimizer, fetch_node = _fetcher("initializer"), _fetcher("optimizer"), _fetcher("node")
-
-Session.converted = interchange.converted
 
 __all__ = [
     "Callback",

@@ -1,6 +1,6 @@
 """Penalties on variables. `minimize` and `Network` add them to the loss."""
 
-from typing import Any
+from collections.abc import Iterable
 
 from nnwrap import ops
 from nnwrap.core import dtypes
@@ -8,6 +8,8 @@ from nnwrap.core.fields import NonNegative
 from nnwrap.core.registry import Component
 from nnwrap.errors import ConfigError, ShapeError
 from nnwrap.graph import Tensor, Variable, nested
+
+__all__ = ["L1", "L2", "Regularizer", "penalties"]
 
 
 class Regularizer(Component, abstract=True):
@@ -26,7 +28,7 @@ class L1(Regularizer):
     strength: NonNegative = 0.01
 
     def build(self, x: Tensor) -> Tensor:
-        """The penalty."""
+        """The sum of the magnitudes, times `strength`."""
         return ops.reduce_sum(abs(x)) * self.strength
 
 
@@ -36,7 +38,7 @@ class L2(Regularizer):
     strength: NonNegative = 0.01
 
     def build(self, x: Tensor) -> Tensor:
-        """The penalty."""
+        """The sum of the squares, times `strength`."""
         return ops.reduce_sum(x * x) * self.strength
 
 
@@ -47,7 +49,11 @@ def _penalty(regularizer: Regularizer, variable: Variable) -> Tensor:
     return penalty
 
 
-def penalties(variables: Any) -> list[Tensor]:
-    """The penalty of each regularizer on the trainable ones among `variables`."""
-    chosen = [v for v in dict.fromkeys(nested.leaves(variables)) if isinstance(v, Variable) and v.trainable]
-    return [_penalty(each, v) for v in chosen for each in v.regularizers]
+def penalties_on(variables: Iterable[Variable]) -> list[Tensor]:
+    """The penalty of each regularizer of each of these variables."""
+    return [_penalty(each, variable) for variable in variables for each in variable.regularizers]
+
+
+def penalties(variables: object) -> list[Tensor]:
+    """The penalty of each regularizer on the trainable ones among `variables`, which may be nested."""
+    return penalties_on(v for v in dict.fromkeys(nested.leaves(variables)) if isinstance(v, Variable) and v.trainable)

@@ -127,7 +127,7 @@ def _check_file(built: _Built, backends: Sequence[str]) -> None:
     with tempfile.TemporaryDirectory() as folder:
         net.save(path := Path(folder, "layer.h5"))
         twin = load(path, backend=backends[-1])
-    x = {name: built.feeds[tensor] for name, tensor in net.ends.inputs.items()}
+    x = {name: built.feeds[tensor] for name, tensor in net.model_io.inputs.items()}
     _close("the layer predicts differently after saving and loading", twin.predict(x), net.predict(x), 1e-4)
 
 

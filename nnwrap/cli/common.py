@@ -141,9 +141,9 @@ def load_network(args: argparse.Namespace, path: str | None = None, **options: A
     backend = open_session(args).backend
     given = {} if path else given_settings(args)
     net = load(path or args.model, backend.name, settings=given, device=backend.device, **options)
-    team = f", {net.session.team.size} workers" if net.session.team else ""
+    workers = f", {net.session.process_group.size} workers" if net.session.process_group else ""
     if not net.rank:
-        note(f"backend {backend.name}, device {backend.device}{team}")
+        note(f"backend {backend.name}, device {backend.device}{workers}")
     return net
 
 

@@ -42,8 +42,8 @@ def claimed(args: argparse.Namespace) -> Iterator[None]:
 def _rank(args: argparse.Namespace) -> int:
     """This process's place among the workers, of which only the first writes. Only the backend knows it."""
     launcher = getattr(args, "workers", 1) != 1 and not workers.is_worker()
-    team = common.open_session(args).team if hasattr(args, "backend") and not launcher else None
-    return team.rank if team else 0
+    group = common.open_session(args).process_group if hasattr(args, "backend") and not launcher else None
+    return group.rank if group else 0
 
 
 def _inputs(args: argparse.Namespace) -> Iterator[tuple[str, str]]:

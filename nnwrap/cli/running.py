@@ -48,7 +48,7 @@ def _train(args: argparse.Namespace) -> int | None:
     if args.reset_optimizer:
         net.reset_optimizer()
     given = {key: getattr(args, key) for key in ("epochs", "batch_size", "validation_split")}
-    callbacks: list[Callback] = [Checkpoint(args.out, args.checkpoint_seconds)]
+    callbacks: list[Callback[Network]] = [Checkpoint(args.out, args.checkpoint_seconds)]
     callbacks += [TensorBoard(args.logdir)] if args.logdir and not net.rank else []
     validation = args.validation and datafiles.read_data(args.validation, net)
     x, y, weights = datafiles.read_data(args.data, net, args.targets)
@@ -104,7 +104,7 @@ def _predict(args: argparse.Namespace) -> None:
     if net.rank:  # under a launcher, only the first worker writes
         return
     outputs = {name: name for name in args.tensor} or None
-    datafiles.check_writable(args.out, len(outputs or net.ends.outputs))
+    datafiles.check_writable(args.out, len(outputs or net.model_io.outputs))
     x = datafiles.read_data(args.data, net, inputs_only=True)[0]
     with located(args.data):
         results = net.predict(x, outputs=outputs, batch_size=args.batch_size)

@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from nnwrap.backends.distributed import SINGLE_PROCESS, TEAMS
+from nnwrap.backends.distributed import SINGLE_PROCESS, group_class
 from nnwrap.errors import BackendError
 
 LOST_CONTACT = 75  # the exit status of a worker that stops only because another did
@@ -69,7 +69,7 @@ def _first_failure(workers: Sequence[subprocess.Popen[bytes]]) -> int | None:
 
 def launch(argv: Sequence[str], backend: str, size: int) -> int:
     """Run `nnwrap *argv` as that many workers. Ctrl-C and SIGTERM go to the first, which saves."""
-    if backend not in TEAMS:
+    if (group := group_class(backend)) is None:
         raise BackendError(SINGLE_PROCESS)
     ports, workers = free_ports(size), list[subprocess.Popen[bytes]]()
     with ExitStack() as stack:
@@ -81,7 +81,7 @@ def launch(argv: Sequence[str], backend: str, size: int) -> int:
             log = stack.enter_context(Path(folder, f"{rank}.log").open("wb")) if rank else None
             worker = subprocess.Popen(
                 [sys.executable, "-m", "nnwrap", *argv],
-                env=threads | dict(os.environ) | place | TEAMS[backend].local_settings(rank, ports, folder),
+                env=threads | dict(os.environ) | place | group.local_settings(rank, ports, folder),
                 stdin=subprocess.PIPE, stdout=log, stderr=log, start_new_session=True,
             )  # fmt: skip
             workers.append(stack.enter_context(worker))

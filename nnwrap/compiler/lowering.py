@@ -1,24 +1,27 @@
-"""From the user's graph to one that a backend can run: sizes bound, composites decomposed, repeats shared."""
+"""From the user's graph to one that a backend can run.
+
+Sizes are bound, constants folded, common subexpressions shared, and composites without a kernel decomposed.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
-from nnwrap.compiler.commit import GUARD, verdict
+from nnwrap.compiler.commit import GUARD, check_status
 from nnwrap.compiler.debugging import Blame
 from nnwrap.compiler.long_sums import shortened
-from nnwrap.compiler.simplify import constant_value, fused, simplified
+from nnwrap.compiler.simplify import constant_value, simplified
+from nnwrap.compiler.target import Target
 from nnwrap.core import dtypes
-from nnwrap.core.dtypes import Array
 from nnwrap.errors import BackendError, FeedError
 from nnwrap.graph import Input, Node, Op, Size, Tensor
 from nnwrap.graph.dims import Symbol, bound, symbols_in
 from nnwrap.graph.origin import originating
 from nnwrap.graph.walk import ordered, sources
-from nnwrap.ops import arithmetic, base, convolution, linalg, logic, mode, reductions, shapes
+from nnwrap.ops import arithmetic, base, logic, mode, reductions, shapes
 from nnwrap.ops.autodiff import decomposed
 from nnwrap.ops.checks import CHECK, CHECK_INDEX, IN_RANGE
 from nnwrap.ops.collectives import ALL_REDUCE
@@ -27,28 +30,8 @@ from nnwrap.ops.loops import SCAN, Body, slice_of
 from nnwrap.transforms.request import label
 
 _PASSED_THROUGH = (base.IDENTITY, base.STOP_GRADIENT, mode.BY_MODE, mode.WITH_UPDATE)
-_PRODUCTS = (linalg.MATMUL, linalg.LINEAR, convolution.CONV, convolution.CONV_INPUT, convolution.CONV_FILTER)
 _MOVES = (base.RESHAPE, shapes.TRANSPOSE, shapes.SLICE, base.CAST)
 _LARGEST_FOLDED = 2**16
-
-
-class Target(Protocol):
-    """What lowering needs to know of a backend."""
-
-    name: str
-    eager: bool
-    precision: str
-    longest_sum: float
-    writes_at_once: float
-
-    def supports(self, node: Node) -> bool:
-        """Whether it has a kernel for this node."""
-
-    def faster(self, node: Node) -> Tensor | None:
-        """The node's output in a form that it runs faster, if there is one."""
-
-    def evaluate(self, node: Node, values: Sequence[Array]) -> Sequence[Array]:
-        """The outputs of a primitive, computed on the host."""
 
 
 @dataclass
@@ -71,7 +54,7 @@ class Lowering:
         self.fed: set[Tensor] = set()
         self.host_checks: list[HostCheck] = []
         self.checks: list[Node] = []
-        self._known: dict[Any, Sequence[Tensor]] = {}
+        self._known: dict[tuple[object, ...], Sequence[Tensor]] = {}
 
     def lower(self, roots: Sequence[Tensor], watched: bool = False) -> list[Tensor]:
         """The lowered form of `roots`. With `watched`, a debug run checks each float on the way for NaN."""
@@ -103,7 +86,7 @@ class Lowering:
         return self.new.get(x, x)
 
     def _emit(self, op: Op, inputs: list[Tensor], attrs: dict[str, Any]) -> Sequence[Tensor]:
-        key: Any
+        key: tuple[object, ...]
         if op is base.CONSTANT:
             value = attrs["value"]
             key = value.dtype, value.shape, value.tobytes() if value.size <= _LARGEST_FOLDED else id(value)
@@ -111,13 +94,14 @@ class Lowering:
             key = op, *inputs, *(attrs.items() if op.kernels is None else [object()])
             key += (repr(attrs["value"]),) if op is shapes.PAD else ()  # -0.0 equals 0.0
         if key not in self._known:
-            self._known[key] = self._settle(Node(op, tuple(inputs), attrs))
+            self._known[key] = self._lowered_outputs(Node(op, tuple(inputs), attrs))
         return self._known[key]
 
-    def _settle(self, node: Node) -> Sequence[Tensor]:
+    def _lowered_outputs(self, node: Node) -> Sequence[Tensor]:
+        """What stands for a node whose inputs are lowered already."""
         op, inputs = node.op, node.inputs
-        for rewrite in (simplified, partial(shortened, longest_sum=self.target.longest_sum), self.target.faster):
-            if (other := rewrite(node)) is not None:
+        for rule in (simplified, partial(shortened, longest_sum=self.target.longest_sum), self._in_low_precision):
+            if (other := rule(node)) is not None:
                 return self.lower([other])
         if op is CHECK:
             self.checks.append(node)
@@ -126,24 +110,35 @@ class Lowering:
             return inputs
         if op is GUARD:
             return node.outputs
-        if op in _PRODUCTS and self.target.precision == "bfloat16" and inputs[0].dtype == "float32":
-            return self.lower([base.cast(op(*(base.cast(x, "bfloat16") for x in inputs), **node.attrs), "float32")])
-        values = [constant_value(x) for x in inputs]
-        small = all(x.size is not None and x.size <= _LARGEST_FOLDED for x in (*inputs, *node.outputs))
-        fixed = small and op not in (base.CONSTANT, base.SIZE, base.BROADCAST) and op.kernels is None
-        fixed = fixed and not any(value is None for value in values) and not symbols_in(tuple(node.attrs.values()))
-        if op.decompose and (fixed or not self.target.supports(node)):
-            return self.lower(decomposed(node, inputs))
-        if fixed:
-            arrays = [np.broadcast_to(value, x.shape) for value, x in zip(values, inputs, strict=True)]  # type: ignore[arg-type]
-            return self.lower([base.constant(y, y.dtype) for y in self.target.evaluate(node, arrays)])
-        if (joined := fused(node)) and self.target.supports(joined):
-            node = joined
+        if (others := self._folded(node) or self.target.rewrite(node)) is not None:
+            return self.lower(others)
         if op not in (base.CONSTANT, ALL_REDUCE) and not self.target.supports(node):
+            if op.decompose:
+                return self.lower(decomposed(node, inputs))
             have = f" It has kernels for: {', '.join(op.kernels)}." if op.kernels else ""
             raise BackendError(f"the op {op.name!r} has no kernel for {self.target.name}.{have}")
         self.new.update({y: y for y in node.outputs})
         return node.outputs
+
+    def _in_low_precision(self, node: Node) -> Tensor | None:
+        if self.target.precision != "bfloat16" or not node.op.multiplications or node.inputs[0].dtype != "float32":
+            return None
+        return base.cast(node.op(*(base.cast(x, "bfloat16") for x in node.inputs), **node.attrs), "float32")
+
+    def _folded(self, node: Node) -> Sequence[Tensor] | None:
+        """A node on small constants as constants. A composite is decomposed, and its parts are folded."""
+        if node.op in (base.CONSTANT, base.SIZE, base.BROADCAST, ALL_REDUCE) or node.op.kernels is not None:
+            return None
+        values = [value for x in node.inputs if (value := constant_value(x)) is not None]
+        if len(values) < len(node.inputs) or symbols_in(tuple(node.attrs.values())):
+            return None
+        if any(x.size is None or x.size > _LARGEST_FOLDED for x in (*node.inputs, *node.outputs)):
+            return None
+        if node.op.decompose:
+            return decomposed(node, node.inputs)
+        arrays = [np.broadcast_to(value, x.shape) for value, x in zip(values, node.inputs, strict=True)]
+        results = self.target.evaluate(node, arrays)
+        return None if results is None else [base.constant(y, y.dtype) for y in results]
 
     def _checked_on_host(self, node: Node) -> bool:
         path, x = list[Node](), node.inputs[0]
@@ -159,11 +154,11 @@ class Lowering:
             self.host_checks.append(HostCheck(x, [] if whole else path, node))
         return x in self.fed
 
-    def _check_steps(self, checks: list[Node], verdicts: Tensor, inputs: list[Tensor], reverse: bool) -> None:
+    def _check_steps(self, checks: list[Node], statuses: Tensor, inputs: list[Tensor], reverse: bool) -> None:
         """Blame the earliest step, since a carry spreads its NaN to every op of the next."""
         assert self.blame
-        verdicts = shapes.flip(verdicts, 0) if reverse else verdicts
-        failed, blame = TAKE(verdicts, reductions.argmax(verdicts[:, 0] > 0), axis=0)
+        statuses = shapes.flip(statuses, 0) if reverse else statuses
+        failed, blame = TAKE(statuses, reductions.argmax(statuses[:, 0] > 0), axis=0)
         blame = arithmetic.maximum(blame, self.blame.behind(inputs))
         for number, check in enumerate(checks, 1):
             with originating(check.origin):
@@ -182,8 +177,8 @@ class Lowering:
         if length == 0:
             outputs = [*carries, *self.lower([base.zeros((0, *y.dims), y.dtype) for y in results[n:]])]
         else:
-            # Only a debug run has checks in here. Each step gives its verdict on them.
-            failures = inner.lower([verdict(inner.checks)] if inner.checks else [])
+            # Only a debug run has checks in here. Each step gives their status.
+            failures = inner.lower([check_status(inner.checks)] if inner.checks else [])
             stacked = list(dict.fromkeys(results[n:] + failures))
             read = set(sources(results + failures))
             kept = [i for i, x in enumerate(stand_ins) if i < n or x in read]

@@ -6,11 +6,11 @@ from typing import Any
 
 from nnwrap.compiler import commit
 from nnwrap.compiler.debugging import Blame
-from nnwrap.compiler.lowering import HostCheck, Lowering, Target
-from nnwrap.compiler.schedule import Block, schedule
+from nnwrap.compiler.lowering import HostCheck, Lowering
+from nnwrap.compiler.schedule import Block, schedule, work
+from nnwrap.compiler.target import Device
 from nnwrap.errors import ConfigError
 from nnwrap.graph import Dims, Node, Tensor, Variable
-from nnwrap.graph.state import freezing
 from nnwrap.graph.walk import sources
 from nnwrap.ops.logic import equal, where
 from nnwrap.ops.random import RUN_KEY, STEP_KEY
@@ -21,7 +21,7 @@ from nnwrap.transforms.request import Request
 class Program:
     """`block` takes (written, read, feeds, keys) and gives (written, outputs).
 
-    With `checks`, a compiled backend's last output is their verdict; an eager one stops before any write.
+    With `checks`, a compiled backend's last output is their `commit.check_status`; an eager one stops before any write.
     """
 
     block: Block
@@ -34,7 +34,7 @@ class Program:
 
     def work(self) -> int:
         """A rough count of the multiplications in one run."""
-        return sum(step.work() for step in self.block.steps)
+        return sum(map(work, self.block.steps))
 
 
 @dataclass
@@ -51,7 +51,7 @@ class Lowered:
 
 
 def lowered(
-    request: Request, shapes: Sequence[Dims], target: Target, debug: bool = False, chained: bool = False
+    request: Request, shapes: Sequence[Dims], target: Device, debug: bool = False, chained: bool = False
 ) -> Lowered:
     """Lower a request for feeds of these shapes. For `chained`, see `commit.HALTED`."""
     lowering = Lowering(target, request.training, request.sizes(shapes), Blame() if debug else None)
@@ -61,26 +61,25 @@ def lowered(
     lowering.new.update(zip(request.feeds, feeds, strict=True))
     lowering.fed.update(feeds)
     written, n = list(request.writes), len(request.outputs)
-    with freezing(request.frozen):
-        results = lowering.lower([*request.outputs, *request.writes.values(), *request.checks], watched=True)
+    results = lowering.lower([*request.outputs, *request.writes.values(), *request.checks], watched=True)
     outputs, values = results[:n], results[n : n + len(written)]
 
     checks, first = list(lowering.checks), []
-    verdict = commit.verdict(checks)
+    status = commit.check_status(checks)
     # A check that is the same on every worker needs no round of its own for them to agree.
     agreed = request.agreed if not all(check.attrs.get("replicated") for check in checks) else None
     if agreed or not target.eager:
-        [verdict] = lowering.lower([agreed(verdict) if agreed else verdict])
+        [status] = lowering.lower([agreed(status) if agreed else status])
     if target.eager:
-        first = lowering.lower([commit.GUARD(verdict[0] <= 0, *verdict)] if agreed else commit.guards(checks))
+        first = lowering.lower([commit.GUARD(status[0] <= 0, *status)] if agreed else commit.guards(checks))
     else:
         # From here on a variable stands for itself, even if a given replaced it above.
         lowering.new.update({variable: variable for variable in written})
         if checks and chained:
-            [verdict] = lowering.lower([where(commit.HALTED, commit.AFTER_A_FAILURE, verdict)])
-        outputs += [verdict] if checks else []
-        ok = equal(verdict[0], 0) if checks else None
-        values = commit.compiled_writes(dict(zip(written, values, strict=True)), outputs, ok, target.writes_at_once)
+            [status] = lowering.lower([where(commit.HALTED, commit.AFTER_A_FAILURE, status)])
+        outputs += [status] if checks else []
+        ok = equal(status[0], 0) if checks else None
+        values = target.conditional_writes(dict(zip(written, values, strict=True)), outputs, ok)
         if ok is not None and chained:
             written, values = [*written, commit.HALTED], [*values, ~ok]
         values = lowering.lower(values)
@@ -101,7 +100,7 @@ def assemble(parts: Lowered, kept: Container[Tensor] = ()) -> Program:
 
 
 def make_program(
-    request: Request, shapes: Sequence[Dims], target: Target, debug: bool = False, chained: bool = False
+    request: Request, shapes: Sequence[Dims], target: Device, debug: bool = False, chained: bool = False
 ) -> Program:
     """The program of a request for feeds of these shapes."""
     return assemble(lowered(request, shapes, target, debug, chained))

@@ -1,6 +1,5 @@
 """From a lowered graph to straight-line steps that know what they may overwrite and what they free."""
 
-import math
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
@@ -9,16 +8,15 @@ from typing import Any
 import numpy as np
 
 from nnwrap.compiler.simplify import source
+from nnwrap.compiler.target import Device
 from nnwrap.graph import Node, Op, Tensor
 from nnwrap.graph.walk import ordered
 from nnwrap.ops import base, shapes
-from nnwrap.ops.convolution import CONV, CONV_FILTER, CONV_INPUT
-from nnwrap.ops.linalg import LINEAR, MATMUL
+from nnwrap.ops.convolution import CONV_FILTER
+from nnwrap.ops.linalg import MATMUL
 from nnwrap.ops.loops import SCAN, narrowed
 
-COPY = Op("copy", base.same_spec)
-# Among its two inputs and its output: the image with a pixel for each window, and the filters.
-_CONVOLUTIONS = {CONV: (2, 1), CONV_INPUT: (0, 1), CONV_FILTER: (1, 2)}
+COPY = Op("copy", base.same_spec, internal=True)
 
 
 @dataclass(eq=False)
@@ -31,19 +29,16 @@ class Step:
     outputs: Sequence[Tensor]
     reusable: list[int] = field(default_factory=list)  # the inputs whose memory nothing else needs
     frees: list[Tensor] = field(default_factory=list)
-    backend: Any = None  # for kernels that depend on its device or precision
+    backend: Device = field(init=False, repr=False)  # set before a kernel is made, which may depend on the device
 
-    def work(self) -> int:
-        """A rough count of its multiplications."""
-        if self.op is SCAN:
-            steps = (Step(n.op, n.attrs, n.inputs, n.outputs) for n in ordered(self.attrs["body"].outputs))
-            return int(self.attrs["length"]) * sum(step.work() for step in steps)
-        sizes = [x.size or 0 for x in (*self.inputs[:2], self.outputs[0])]
-        if self.op in _CONVOLUTIONS:
-            small_side, filters = ([*self.inputs, *self.outputs][i] for i in _CONVOLUTIONS[self.op])
-            return math.prod((*small_side.shape[:3], *filters.shape))
-        # Of a product's three tensors, each has two of its three sizes.
-        return math.isqrt(math.prod(sizes)) if self.op in (MATMUL, LINEAR) else sizes[-1]
+
+def work(step: Step | Node) -> int:
+    """A rough count of a step's multiplications."""
+    if step.op is SCAN:
+        return int(step.attrs["length"]) * sum(map(work, ordered(step.attrs["body"].outputs)))
+    if step.op.multiplications:
+        return step.op.multiplications(step.outputs[0], *step.inputs)
+    return step.outputs[0].size or 0
 
 
 @dataclass
@@ -70,7 +65,7 @@ def shrinks(step: Step | Node) -> bool:
     return sums and (step.outputs[0].size or 0) <= max(x.size or 0 for x in step.inputs)
 
 
-def _promptly(nodes: Sequence[Node]) -> list[Node]:
+def _reductions_hoisted(nodes: Sequence[Node]) -> list[Node]:
     """The nodes with each that shrinks its operands right after them, while they are in the cache, to free them."""
     ready: dict[Tensor, int] = {}
     for i, node in enumerate(nodes):
@@ -107,7 +102,7 @@ def schedule(
     early = set(ordered(first))
     late: set[Tensor] = set()
     steps: tuple[list[Step], list[Step]] = [], []
-    nodes = _promptly(ordered([*first, *outputs], follow=_operands))
+    nodes = _reductions_hoisted(ordered([*first, *outputs], follow=_operands))
     used = {*first, *outputs, *(x for node in nodes for x in node.inputs)}
     updates = _updates(nodes, outputs[len(written) :], written)
     for node in nodes:

@@ -5,10 +5,6 @@ from nnwrap.graph import Node, Tensor
 from nnwrap.ops import arithmetic, base, shapes
 from nnwrap.ops.checks import CHECK
 
-MULTIPLY_ADD = arithmetic.elementwise("multiply_add", None)  # a + scale * b * c
-DIVIDE_ADD = arithmetic.elementwise("divide_add", None)  # a + scale * b / c
-_FUSED = {arithmetic.MULTIPLY: MULTIPLY_ADD, arithmetic.DIVIDE: DIVIDE_ADD}
-
 
 def source(x: Tensor) -> Tensor:
     """`x` before it was broadcast."""
@@ -25,21 +21,6 @@ def is_zero(x: Tensor) -> bool:
     """Whether `x` is a constant with no bit set, which -0.0 is not."""
     value = constant_value(x)
     return value is not None and not any(value.tobytes())
-
-
-def fused(node: Node) -> Node | None:
-    """A sum or difference with a product or quotient in it as one node, for backends that have that kernel."""
-    if node.op in (arithmetic.ADD, arithmetic.SUBTRACT) and node.outputs[0].dtype in ("float32", "float64"):
-        sign = 1 if node.op is arithmetic.ADD else -1
-        for rest, term in (node.inputs, node.inputs[::-1])[: 1 + (sign > 0)]:
-            if term.node and term.node.op in _FUSED:
-                (inner, factor), scale = term.node.inputs, float(sign)
-                value = constant_value(factor) if term.op is inner.op is arithmetic.MULTIPLY else None
-                if value is not None and value.size == 1:  # as in a moving average of squares
-                    term, scale = inner, sign * value.item()
-                assert term.node
-                return Node(_FUSED[term.node.op], (rest, *term.node.inputs), {"scale": scale})
-    return None
 
 
 def _is_all(x: Tensor, number: int) -> bool:

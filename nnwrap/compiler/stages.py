@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from nnwrap import ops
-from nnwrap.compiler.lowering import Target
 from nnwrap.compiler.program import Program, assemble, lowered
+from nnwrap.compiler.target import Device
 from nnwrap.graph import Dims, Node, Tensor
 from nnwrap.graph.walk import ordered, rewrite
 from nnwrap.ops import base
@@ -38,7 +38,7 @@ def _rounds(roots: Sequence[Tensor]) -> list[list[Node]]:
     return [rounds[level] for level in sorted(rounds)]
 
 
-def make_stages(request: Request, shapes: Sequence[Dims], target: Target, debug: bool = False) -> list[Stage]:
+def make_stages(request: Request, shapes: Sequence[Dims], target: Device, debug: bool = False) -> list[Stage]:
     """Lower a partitioned request. All that can be summed at one time is packed into one array per dtype."""
     whole = lowered(request, shapes, target, debug)
     roots, lowering, stages = [*whole.first, *whole.values, *whole.outputs], whole.lowering, list[Stage]()

@@ -1,10 +1,8 @@
 """Variables, and the Operations that write to them."""
 
-from collections.abc import Container, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from nnwrap.core import dtypes, registry, settings
 from nnwrap.core.fields import Index, read
@@ -14,29 +12,15 @@ from nnwrap.graph.origin import Origin, current_origin
 from nnwrap.graph.tensor import OPERATORS, Tensor, serials
 from nnwrap.initializers import ConstantInitializer, Initializer, NormalInitializer
 
-_frozen: ContextVar[Container["Variable"] | None] = ContextVar("frozen", default=None)
-
-
-@contextmanager
-def freezing(variables: Container["Variable"] | None) -> Iterator[None]:
-    """Build or lower with just these variables frozen. None leaves the choice as it is.
-
-    This is how each Network has a choice of its own, though several may share a model.
-    """
-    token = _frozen.set(_frozen.get() if variables is None else variables)
-    try:
-        yield
-    finally:
-        _frozen.reset(token)
+# A "parameter" is learned by optimizers, unless it is frozen. "state" is what layers and updates write, such as
+# running statistics. "carried" state is a layer's memory between batches, which every run advances.
+Role = Literal["parameter", "state", "carried"]
 
 
 class Variable(Tensor):
     """A named value that lasts between runs. Each Session holds its own copy. See `make_variable`."""
 
     name: str
-    _frozen = False
-    carried = False  # a layer's memory between batches, which every run advances
-    optimized = False  # an optimizer's step has been built for it
 
     def __init__(
         self,
@@ -47,6 +31,8 @@ class Variable(Tensor):
         regularizer: Any = None,
         trainable: bool = True,
         constraint: Any = None,
+        *,
+        role: Role | None = None,
     ) -> None:
         self.name, self.origin = names.scoped(name), current_origin()
         if isinstance(shape, tuple | list) and not all(hasattr(size, "__index__") for size in shape):
@@ -57,29 +43,25 @@ class Variable(Tensor):
         dtype = dtypes.name_of(dtype or (given and given.dtype) or settings.get_dtype())
         super().__init__(read(shape, tuple[Index, ...], f"the shape of {self.name!r}"), dtype)
         self.initializer = given or (NormalInitializer() if dtype in dtypes.FLOATS else ConstantInitializer())
-        self.trainable = trainable
+        self.role: Role = role or ("parameter" if trainable else "state")
+        self._trainable = trainable and dtype in dtypes.FLOATS
         self.regularizers = _components("regularizer", regularizer)
         self.constraints = _components("constraint", constraint)
         names.get_namespace().add_variable(self.name, self)
 
     @property
     def trainable(self) -> bool:
-        """Whether optimizers change it."""
-        return self._trainable and not self.frozen and self.dtype in dtypes.FLOATS
+        """Whether it is declared for optimizers to change. A Network starts from this, and `freeze` never alters it."""
+        return self._trainable
 
     @trainable.setter
     def trainable(self, value: bool) -> None:
-        self._trainable = value
+        self._trainable = value and self.dtype in dtypes.FLOATS
 
     @property
-    def frozen(self) -> bool:
-        """Whether neither an optimizer nor its own layer changes it. Each Network has its own say in that."""
-        chosen = _frozen.get()
-        return self._frozen if chosen is None else self in chosen
-
-    @frozen.setter
-    def frozen(self, value: bool) -> None:
-        self._frozen = value
+    def carried(self) -> bool:
+        """Whether it is a layer's memory between batches."""
+        return self.role == "carried"
 
     def assign(self, value: Any, name: str | None = None) -> "Operation":
         """An Operation that sets this variable to `value`."""
@@ -100,12 +82,14 @@ class Write:
     """A variable's next value.
 
     A layer's own update reads the variable through `prior`. When a run holds several of them, each one's
-    prior stands for the value of the one before, so they fold in the order of the calls.
+    prior stands for the value of the one before, so they fold in the order of the calls. That of a layer
+    that was built `frozen` is left out.
     """
 
     variable: Variable
     value: Tensor
     prior: Tensor | None = None
+    frozen: bool = False
     serial: int = field(default_factory=lambda: next(serials))
     origin: Origin = field(default_factory=current_origin)
 
@@ -159,7 +143,7 @@ def get_variable(name: str, shape: Sequence[int] | None = None, dtype: Any = Non
     """
     scope = names.get_variable_scope()
     if shape is not None and not scope.reuse:
-        return make_variable(name, shape, dtype, **options)
+        return Variable(name, shape, dtype, **options)
     if shape is None and options and not scope.reuse:
         raise ConfigError(f"get_variable({name!r}) needs a shape to create a variable")
     scopes = (scope.name, "") if shape is None else (scope.name,)

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +10,8 @@ import numpy as np
 from nnwrap.core import dtypes, settings
 from nnwrap.core.fields import Index, read
 from nnwrap.errors import ShapeError
-from nnwrap.graph import names
+from nnwrap.graph import axes, names
+from nnwrap.graph.axes import Mixed, Signature
 from nnwrap.graph.dims import Dim, Dims, product
 from nnwrap.graph.origin import current_origin
 
@@ -25,24 +26,32 @@ serials = itertools.count()
 class Op:
     """One kind of computation, with all that is true of it on every backend.
 
-    `infer(*inputs, **attrs)` gives the output's (dims, dtype), or a list of them for several outputs.
-    `gradient(g, y, *inputs, **attrs)` gives one gradient or None per input; with several outputs, `g` and
-    `y` are lists. A composite has `decompose(*inputs, **attrs)`, which serves as its gradient rule where it
-    has none or that returns None, and as its kernel on backends without a fused one. A primitive that passes no
-    gradient on must say so, with `no_gradient`.
+    - `infer(*inputs, **attrs)` gives the output's (dims, dtype), or a list of them for several outputs.
+    - `gradient(g, y, *inputs, **attrs)` gives one gradient or None per input. With several outputs, `g` and `y` are
+      lists. An op that passes no gradient on says so with `no_gradient`.
+    - `axes(*inputs, **attrs)` gives its axis Signature. Without one, a primitive is taken to mix every axis.
+    - `decompose(*inputs, **attrs)` makes it a composite, written in simpler ops. That is its kernel on a backend
+      without a fused one, and gives its gradient and its axes where it states none.
     """
 
     name: str
-    infer: Callable[..., Any]
-    gradient: Callable[..., Any] | None = None
-    decompose: Callable[..., Any] | None = None
-    elementwise: bool = False
+    infer: Callable[..., Spec | list[Spec]]
+    gradient: Callable[..., "Sequence[Tensor | None] | None"] | None = None
+    decompose: Callable[..., "Tensor | Sequence[Tensor]"] | None = None
+    _: KW_ONLY
+    axes: Callable[..., Signature] | None = None
+    elementwise: bool = False  # its kernels broadcast, and can write into an input. That implies its `axes`.
     view: bool = False  # the output may share the first input's memory
     overwrites: Callable[[int], Sequence[int]] | None = None  # the inputs, of n, that a kernel writes into
+    multiplications: Callable[..., int] | None = None  # for a matrix product or convolution: (y, *inputs) -> count
+    random: bool = False  # each position is a draw of its own
     kernels: dict[str, Callable[..., Any]] | None = None  # a user's op carries its own, by backend
+    internal: bool = False  # only one backend's rewrites make it, so no other needs a kernel
 
     def __post_init__(self) -> None:
-        if self.kernels is None:
+        if self.elementwise:
+            self.axes = axes.elementwise
+        if self.kernels is None and not self.internal:
             OPS[self.name] = self
 
     def apply(self, *inputs: "Tensor", **attrs: Any) -> tuple["Tensor", ...]:
@@ -66,7 +75,15 @@ class Node:
         except ShapeError as error:
             raise ShapeError(f"{op.name}: {error.args[0]}") from None
         self.several = isinstance(specs, list)
-        self.outputs = tuple([Tensor(dims, dtype, self) for dims, dtype in (specs if self.several else [specs])])
+        each = specs if isinstance(specs, list) else [specs]
+        self.outputs = tuple([Tensor(dims, dtype, self) for dims, dtype in each])
+
+    def signature(self) -> Signature:
+        """How its axes map, as its op states that. For a composite that states nothing, see `transforms.flows`."""
+        if self.op.axes:
+            return self.op.axes(*self.inputs, **self.attrs)
+        inputs, outputs = ([[Mixed()] * x.n_dim for x in side] for side in (self.inputs, self.outputs))
+        return Signature(inputs, outputs, sizes=tuple(self.attrs.values()))
 
 
 def _operator(name: str, swapped: bool = False) -> Callable[..., "Tensor"]:

@@ -41,12 +41,16 @@ def rewrite(
     roots: Sequence[Tensor],
     replaced: Mapping[Tensor, Tensor],
     visit: Callable[[Node, list[Tensor]], Sequence[Tensor]] = rebuilt,
+    follow: Follow | None = None,
 ) -> list[Tensor]:
-    """A copy of the graph with some tensors replaced, and each node passed through `visit`."""
+    """A copy of the graph with some tensors replaced, and each node passed through `visit`.
+
+    With `follow`, `visit` gets only the inputs that this gives.
+    """
     new = dict(replaced)
-    for node in ordered(roots, replaced):
+    for node in ordered(roots, replaced, follow):
         with originating(node.origin):
-            outputs = visit(node, [new.get(x, x) for x in node.inputs])
+            outputs = visit(node, [new.get(x, x) for x in (follow(node) if follow else node.inputs)])
         for old, output in zip(node.outputs, outputs, strict=True):
             new.setdefault(old, output)
     return [new.get(root, root) for root in roots]

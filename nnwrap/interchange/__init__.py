@@ -1,7 +1,10 @@
 """Weights in from PyTorch and luchador, and models out to ONNX. No framework is imported."""
 
 from nnwrap.interchange.exporting import export
-from nnwrap.interchange.luchador.importing import converted, from_luchador, is_luchador
+from nnwrap.interchange.luchador.importing import from_luchador, is_luchador
 from nnwrap.interchange.torch.importing import ImportReport, from_torch
+from nnwrap.session.formats import ForeignFormat, register_format
 
-__all__ = ["ImportReport", "converted", "export", "from_luchador", "from_torch", "is_luchador"]
+register_format(ForeignFormat(is_luchador, from_luchador))
+
+__all__ = ["ImportReport", "export", "from_luchador", "from_torch", "is_luchador"]

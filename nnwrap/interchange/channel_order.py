@@ -7,13 +7,14 @@ columns of one before Reshape, and any normalization in between.
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 
 from nnwrap.core.dtypes import Array
 from nnwrap.errors import ConfigError, located
 from nnwrap.graph import Input, Node, Tensor, Variable, nested
+from nnwrap.graph.axes import HEIGHT, Label, Mixed, name_of
 from nnwrap.graph.dims import product
 from nnwrap.graph.walk import ordered, sources
 from nnwrap.layers import Flatten, Reshape
@@ -21,75 +22,52 @@ from nnwrap.layers.spatial import SpatialLayer
 from nnwrap.node import Call
 from nnwrap.ops import mode
 from nnwrap.ops.random import RUN_KEY, STEP_KEY
+from nnwrap.ops.shapes import CONCAT, TRANSPOSE
 from nnwrap.ops.windows import channel_axis
+from nnwrap.transforms.flows import Flow, flows
 
 Axis = tuple[Tensor, int]
 
 _FOLLOW = mode.follow(False)
-_ALIKE = ("identity", "stop_gradient", "cast", "by_mode", "with_update", "check", "gate", "softmax", "log_softmax")
-_REDUCTIONS = ("reduce_sum", "reduce_max", "reduce_min")
-_CUTS = ("concat", "split", "slice", "pad")
-_ON_NHWC = ("conv", "conv_input", "max_pool", "sum_pool")
 
 
-def _alike(node: Node) -> Sequence[Tensor]:
-    """The inputs and outputs of a node whose axes correspond one to one."""
-    if node.op.name in ("check", "gate", "normalize"):
-        return node.inputs[0], node.outputs[0]
-    same = node.op.elementwise or node.op.name in (*_ALIKE, *_CUTS)
-    return (*_FOLLOW(node), *node.outputs) if same else ()
+def _alike(flow: Flow) -> list[Tensor]:
+    """The inputs and outputs whose axes correspond one to one."""
+    own = [name_of(label) for label in flow.outputs[0][1]]
+    return [] if None in own else [x for x, labels in flow.tensors if list(map(name_of, labels)) == own]
 
 
-def _links(node: Node) -> Iterator[tuple[Axis, Axis]]:
-    """The pairs of axes that a node keeps in one order."""
-    name, y = node.op.name, node.outputs[0]
-    alike = _alike(node)
-    for i in range(y.n_dim):
-        if name not in _CUTS or all(x.dims[i] == y.dims[i] for x in alike):
-            yield from (((x, i), (y, i)) for x in alike)
-    x = node.inputs[0]
-    if name == "normalize":
-        yield from (((vector, 0), (y, node.attrs["axis"])) for vector in node.inputs[1:])
-    elif name in ("matmul", "linear"):
-        w, last = node.inputs[1], y.n_dim - 1
-        yield from [((x, last), (w, last - 1)), ((x, last - 1), (y, last - 1)), ((w, last), (y, last))]
-        yield from (((bias, 0), (y, last)) for bias in node.inputs[2:])
-    elif name == "transpose":
-        yield from (((x, axis), (y, i)) for i, axis in enumerate(node.attrs["axes"]))
-    elif name in _REDUCTIONS:
-        kept = [i for i in range(x.n_dim) if i not in node.attrs["axes"]]
-        yield from (((x, axis), (y, axis if node.attrs["keep"] else i)) for i, axis in enumerate(kept))
-    elif name == "broadcast":
-        extra = y.n_dim - x.n_dim
-        yield from (((x, i), (y, i + extra)) for i in range(x.n_dim) if i + extra not in node.attrs["axes"])
-    elif name == "reshape":
-        places = {(n, product(y.dims[j:])): j for j, n in enumerate(y.dims)}
-        keys = ((i, (n, product(x.dims[i:]))) for i, n in enumerate(x.dims))
-        yield from (((x, i), (y, places[key])) for i, key in keys if key in places)
+def _links(flow: Flow) -> Iterator[tuple[Axis, Axis]]:
+    """The pairs of axes that must be in one order: those that are kept, and those that are summed together."""
+    first: dict[Label, Axis] = {}
+    for x, labels in flow.tensors:
+        for i, label in enumerate(labels):
+            if not isinstance(label, Mixed):
+                yield first.setdefault(label, (x, i)), (x, i)
 
 
-def _reached(starts: Sequence[Any], nodes: Sequence[Node]) -> set[Tensor]:
+def _reached(starts: Sequence[object], steps: Sequence[Flow]) -> set[Tensor]:
     """The images whose axes correspond one to one with those of any of `starts`."""
     neighbours: dict[Tensor, list[Tensor]] = defaultdict(list)
-    for node in nodes:
-        for x in (alike := _alike(node)):
+    for flow in steps:
+        for x in (alike := _alike(flow)):
             neighbours[x] += alike
     todo, found = list(starts), set()
     while todo:
-        if isinstance(x := todo.pop(), Tensor) and x.n_dim > 2 and x not in found:
-            found.add(x)
-            todo += neighbours[x]
+        if isinstance(image := todo.pop(), Tensor) and image.n_dim > 2 and image not in found:
+            found.add(image)
+            todo += neighbours[image]
     return found
 
 
-def _images(calls: Sequence[Call], nodes: Sequence[Node], axis: int) -> set[Tensor]:
+def _images(calls: Sequence[Call], steps: Sequence[Flow], axis: int) -> set[Tensor]:
     """The tensors that are known to have their channels on that axis."""
-    starts = [node.outputs[0] for node in nodes if node.op.name in _ON_NHWC and axis == -1]
+    starts = [y for flow in steps for y, labels in flow.outputs if axis == -1 and HEIGHT in labels]
     for call in calls:
         layer = call.node
         if isinstance(layer, SpatialLayer) and not isinstance(layer, Reshape) and layer.channel_axis() == axis:
             starts += [*nested.leaves([call.args, call.kwargs])[:1], call.output]
-    return _reached(starts, nodes)
+    return _reached(starts, steps)
 
 
 def _without_noise(nodes: Sequence[Node]) -> list[Node]:
@@ -101,12 +79,12 @@ def _without_noise(nodes: Sequence[Node]) -> list[Node]:
     return [node for node in nodes if node.outputs[0] not in noise]
 
 
-def _doubts(calls: Sequence[Call], nodes: Sequence[Node], source_format: str) -> Iterator[str]:
+def _doubts(calls: Sequence[Call], steps: Sequence[Flow], source_format: str) -> Iterator[str]:
     """The places at which the graph does not show what the source did."""
     axis = -channel_axis(source_format)
-    images = _images(calls, nodes, axis)
-    arranged = _reached([node.outputs[0] for node in nodes if node.op.name == "transpose"], nodes)
-    settled = images | arranged | _images(calls, nodes, -axis)
+    images = _images(calls, steps, axis)
+    arranged = _reached([flow.outputs[0][0] for flow in steps if flow.node.op is TRANSPOSE], steps)
+    settled = images | arranged | _images(calls, steps, -axis)
     for call in (call for call in calls if isinstance(call.node, Flatten)):
         [x] = nested.leaves([call.args, call.kwargs])
         if x.n_dim == 4 and x not in settled and 1 not in x.dims[1::2]:
@@ -125,31 +103,30 @@ class Orders:
 
     def __init__(self, calls: Sequence[Call], outputs: Sequence[Tensor], source_format: str) -> None:
         roots = [x for x in nested.leaves([outputs, [call.output for call in calls]]) if isinstance(x, Tensor)]
-        nodes, self._source_format = _without_noise(ordered(roots, follow=_FOLLOW)), source_format
+        steps = [flow for node in _without_noise(ordered(roots, follow=_FOLLOW)) for flow in flows(node, _FOLLOW)]
+        self._source_format = source_format
         self._orders: dict[Axis, Array] = {}
         self._linked: dict[Axis, list[Axis]] = defaultdict(list)
-        links = {node: list(_links(node)) for node in nodes}
-        for a, b in (pair for pairs in links.values() for pair in pairs):
+        for a, b in (pair for flow in steps for pair in _links(flow)):
             self._linked[a].append(b)
             self._linked[b].append(a)
-        images = _images(calls, nodes, -channel_axis(source_format))
-        flattening = {node for node in nodes if node.op.name == "reshape" and self._flattens(node, images)}
-        joins = [node for node in nodes if node.op.name == "concat"]
+        images = _images(calls, steps, -channel_axis(source_format))
+        explained = {flow.node for flow in steps if flow.signature.reshapes and self._flattens(flow.node, images)}
+        joins = [flow.node for flow in steps if flow.node.op is CONCAT]
         for node in joins * 2:  # a later one may reach back to an earlier one's parts
             self._join(node)
-        for node in nodes:
-            if node not in flattening and node.op.name not in ("concat", "broadcast", *_REDUCTIONS):
-                known = {axis for pair in links[node] for axis in pair}
-                tensors = _alike(node) or (*_FOLLOW(node), *node.outputs)
-                if any((x, i) in self._orders and (x, i) not in known for x in tensors for i in range(x.n_dim)):
-                    self._refuse(node)
+        explained.update(joins)
+        for flow in (flow for flow in steps if flow.node not in explained):
+            mixed = [(x, i) for x, labels in flow.tensors for i, label in enumerate(labels) if isinstance(label, Mixed)]
+            if any(axis in self._orders for axis in mixed):
+                self._refuse(flow.node)
         inputs = [x for x in sources(roots) if isinstance(x, Input)]
         self.cautions = [
             f"{x.name or x} holds a flattened image, in another order than the source's {source_format}"
             for x in dict.fromkeys([*inputs, *outputs])
             if any((x, i) in self._orders for i in range(x.n_dim))
         ]
-        self.cautions += _doubts(calls, nodes, source_format)
+        self.cautions += _doubts(calls, steps, source_format)
         self.variables = list(dict.fromkeys(x for x, _ in self._orders if isinstance(x, Variable)))
 
     def applied(self, variable: Variable, array: Array) -> Array:

@@ -50,10 +50,8 @@ class _Recurrent(Layer):
 
     def _memory(self, dtype: str) -> list[Variable]:
         names = self.state_names if self.carry_rows else ()
-        memory = [self.state(name, (self.carry_rows, self.n_nodes), 0, dtype) for name in names]
-        for variable in memory:
-            variable.carried, variable.frozen = True, False
-        return memory
+        shape = self.carry_rows, self.n_nodes
+        return [self.parameter(name, shape, 0, dtype, trainable=False, role="carried") for name in names]
 
     def _projection(self, prefix: str, x: Tensor) -> list[Any]:
         size = self.n_gates * self.n_nodes
@@ -149,5 +147,5 @@ class LSTM(_Recurrent):
         weights = [*self._projection(prefix, x), self._recurrent_weight(prefix, x.dtype)]
         if mask is not None or self.overrides("_cell") or any(weight.dtype != x.dtype for weight in weights):
             return super()._scanned(x, mask, start, prefix, reverse)
-        outputs, *last, _ = lstm.LSTM.apply(ops.flip(x, 0) if reverse else x, *weights, *start)
+        outputs, *last = lstm.LSTM.apply(ops.flip(x, 0) if reverse else x, *weights, *start)
         return last, ops.flip(outputs, 0) if reverse else outputs

@@ -2,9 +2,10 @@
 
 from nnwrap.models.building import make_model
 from nnwrap.models.containers import Container, Graph, Model, Sequential, fetch_model, get_model
+from nnwrap.models.pure import Applied
 from nnwrap.models.reader import get_model_config
 
 __all__ = [
-    "Container", "Graph", "Model", "Sequential", "fetch_model", "get_model", "get_model_config",
+    "Applied", "Container", "Graph", "Model", "Sequential", "fetch_model", "get_model", "get_model_config",
     "make_model",
 ]  # fmt: skip

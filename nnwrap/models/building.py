@@ -121,8 +121,8 @@ def _built(cls: type[Model], args: Mapping[str, Any]) -> Model:
         model.input = x
     else:
         model = Graph(x, None, name)
-        model._calls, last = chain(nodes, only)
-        model.output, model._complete = _references(args, "output_config", last), True
+        calls, last = chain(nodes, only)
+        model.set_calls(calls, _references(args, "output_config", last))
     return model
 
 
@@ -137,7 +137,7 @@ def _model(config: Any) -> Model:
         scope = read_item(config, "scope", str | None) or ""
         with located(where(config)), settings.using(**chosen), names.variable_scope(scope):
             model = _built(cls, args)
-    model._chosen = chosen
+    model.own_settings = chosen
     return model
 
 

@@ -1,9 +1,9 @@
 """Models: nodes that have been built into one graph, with its input and output."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from nnwrap.core import settings
+from nnwrap.core import dtypes, settings
 from nnwrap.core.fields import read
 from nnwrap.errors import ConfigError, suggest
 from nnwrap.graph import Input, Node, Operation, Tensor, Variable, names, nested
@@ -11,10 +11,12 @@ from nnwrap.graph.dims import unify
 from nnwrap.graph.walk import ordered, rewrite, sources
 from nnwrap.layers.blocks import count_layers
 from nnwrap.models import table, writer
+from nnwrap.models.pure import Applied, applied
 from nnwrap.node import Call, ModelNode
 from nnwrap.node.node import standing_in
 from nnwrap.node.wiring import chain
 from nnwrap.ops import base, mode
+from nnwrap.ops.base import Operand
 
 
 def _tensors(tree: Any) -> list[Tensor]:
@@ -34,14 +36,14 @@ class Model:
         self.input: Any = None
         self.output: Any = None
         self._calls: list[Call] = []
-        self._chosen: dict[str, str] = {}  # the dtype and conv format, if its config set them
+        self.own_settings: dict[str, str] = {}  # the dtype and conv format, if its config set them
         self._unfixed: set[Call] = set()  # the calls whose mode was fixed for its first build only
-        self._settle()
+        self._take_surroundings()
 
-    def _settle(self) -> None:
+    def _take_surroundings(self) -> None:
         self.namespace, self.scope = names.get_namespace(), names.get_variable_scope().name
         self.namespace.models.add(self)
-        with settings.using(**self._chosen):
+        with settings.using(**self.own_settings):
             self.dtype, self.conv_format = settings.get_dtype(), settings.get_conv_format()
 
     @property
@@ -66,13 +68,7 @@ class Model:
 
     def __call__(self, x: Any, training: bool | None = None) -> Any:
         """Apply the model to other inputs, nested like `input`, with the same parameters."""
-        if self.input is None:
-            raise ConfigError("this model has no input, so it cannot be called")
-        pairs: dict[Tensor, Tensor] = {}
-        nested.mapped(lambda old, new: pairs.update({old: base.as_tensor(new, old.dtype)}), self.input, x)
-        for old, new in pairs.items():
-            unify(old.dims, new.dims)
-        with standing_in(pairs) as table, mode.fixed_mode(training):
+        with standing_in(self._paired(x)) as table, mode.fixed_mode(training):
 
             def moved(tree: Any) -> Any:
                 return nested.mapped(lambda x: _moved(x, table) if isinstance(x, Tensor) else x, tree)
@@ -85,6 +81,34 @@ class Model:
                     output = call.node(*moved(call.args), training=own, **moved(call.kwargs))
                     table.update(kept | dict(zip(nested.leaves(call.output), nested.leaves(output), strict=True)))
             return moved(self.output)
+
+    def apply(
+        self,
+        inputs: Any,
+        parameters: Mapping[str, Operand] | None = None,
+        state: Mapping[str, Operand] | None = None,
+        training: bool = False,
+        key: Operand = None,
+    ) -> Applied:
+        """The model as a pure function: its `outputs`, its new `state` and its added `losses`, as tensors.
+
+        `inputs` are nested like `input`. `parameters` and `state` give tensors to use in place of the variables of
+        those names; the others are read as usual. Running the results writes no variable. `key`, an integer scalar,
+        decides all random draws; without one they differ from run to run.
+        """
+        variables = self.get_parameters_to_serialize()
+        replaced = self._paired(inputs)
+        return applied(self.output, self.get_losses(), variables, replaced, [parameters, state], training, key)
+
+    def _paired(self, inputs: Any) -> dict[Tensor, Tensor]:
+        """The tensor that stands for each of the model's own inputs."""
+        if self.input is None:
+            raise ConfigError("this model has no input, so it cannot be called")
+        pairs: dict[Tensor, Tensor] = {}
+        nested.mapped(lambda old, new: pairs.update({old: base.as_tensor(new, old.dtype)}), self.input, inputs)
+        for old, new in pairs.items():
+            unify(old.dims, new.dims)
+        return pairs
 
     def get_parameters_to_serialize(self) -> list[Variable]:
         """Every variable that it uses, each once."""
@@ -99,6 +123,12 @@ class Model:
     def get_parameters_to_train(self) -> list[Variable]:
         """Those of its variables that an optimizer may change."""
         return [variable for variable in self.get_parameters_to_serialize() if variable.trainable]
+
+    def get_frozen_variables(self) -> set[Variable]:
+        """The parameters and statistics of its layers that were built with `frozen`."""
+        own = {variable for node in self.nodes for variable in node.build_record.frozen_variables}
+        tied = (v for v in self.get_parameters_to_serialize() if v.role == "parameter" and not v.trainable)
+        return own | {variable for variable in tied if variable.dtype in dtypes.FLOATS}
 
     def get_output_tensors(self) -> list[Tensor]:
         """The output of each of its nodes."""
@@ -169,7 +199,7 @@ class Sequential(Model):
         if self.input is not None:
             return super().__call__(x, training)
         if not self.scope:
-            self._settle()
+            self._take_surroundings()
         self._extend(self.layers, x, training)
         self.input = x
         return self.output
@@ -183,7 +213,7 @@ class Graph(Model):
     def __init__(self, input: Any = None, output: Any = None, name: str | None = None) -> None:
         super().__init__(name)
         self.input, self.output = input, output
-        self._complete = False  # a file lists all of a Graph's nodes, and any others belong to other models
+        self._complete = False
 
     def _borrowed(self) -> set[Tensor]:
         if self._is_listed():
@@ -194,6 +224,10 @@ class Graph(Model):
 
     def _is_listed(self) -> bool:
         return self._complete or (self.input is None and self.output is None)
+
+    def set_calls(self, calls: list[Call], output: Any) -> None:
+        """Make these its only calls, as a model file does. Any others behind `output` belong to other models."""
+        self._calls, self.output, self._complete = calls, output, True
 
     def add_node(self, node: ModelNode) -> "Graph":
         """Add a built node, such as a cost or an optimizer, that the output does not lead to."""

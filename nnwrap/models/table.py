@@ -2,13 +2,11 @@
 
 import html
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from nnwrap.graph import Tensor, Variable, nested
+from nnwrap.models.protocol import BuiltModel
 from nnwrap.node import Call
-
-if TYPE_CHECKING:
-    from nnwrap.models.containers import Model
 
 _HEADER = ("Layer", "Type", "Output shape", "Parameters")
 
@@ -30,23 +28,27 @@ def _walk(calls: Sequence[Call], seen: set[Variable], depth: int = 0) -> Iterato
         yield from children
 
 
-def describe(model: "Model") -> dict[str, Any]:
-    """A row for each input and layer, and the totals. A shared variable counts where it is first used."""
+def describe(model: BuiltModel, trained: Sequence[Variable] | None = None) -> dict[str, Any]:
+    """A row for each input and layer, and the totals. A shared variable counts where it is first used.
+
+    `trained` are the variables that count as trainable, if not those that were built so.
+    """
     inputs = [(x.name or key or "input", x) for key, x in nested.paths(model.input).items() if isinstance(x, Tensor)]
     rows = [
         {"name": name, "type": f"Input ({x.dtype})", "shape": str(x.shape), "parameters": 0, "depth": 0}
         for name, x in inputs
     ]
     variables = model.get_parameters_to_serialize()
+    trained = [variable for variable in variables if variable.trainable] if trained is None else trained
     return {
         "layers": [*rows, *_walk(model.calls, set())],
         "parameters": sum(variable.size or 0 for variable in variables),
-        "trainable": sum(variable.size or 0 for variable in variables if variable.trainable),
+        "trainable": sum(variable.size or 0 for variable in trained),
     }
 
 
-def _cells(model: "Model") -> tuple[list[tuple[str, ...]], str]:
-    facts = describe(model)
+def _cells(model: BuiltModel, trained: Sequence[Variable] | None = None) -> tuple[list[tuple[str, ...]], str]:
+    facts = describe(model, trained)
     rows: list[tuple[str, ...]] = [
         (
             "  " * row["depth"] + row["name"],
@@ -59,9 +61,9 @@ def _cells(model: "Model") -> tuple[list[tuple[str, ...]], str]:
     return rows, f"{facts['parameters']:,} parameters, {facts['trainable']:,} trainable"
 
 
-def as_text(model: "Model") -> str:
+def as_text(model: BuiltModel, trained: Sequence[Variable] | None = None) -> str:
     """The table, in columns of plain text."""
-    rows, total = _cells(model)
+    rows, total = _cells(model, trained)
     widths = [max(map(len, column)) for column in zip(_HEADER, *rows, strict=True)]
     lines = [
         "  ".join(
@@ -72,9 +74,9 @@ def as_text(model: "Model") -> str:
     return "\n".join([*lines, "", total])
 
 
-def as_html(model: "Model") -> str:
+def as_html(model: BuiltModel, trained: Sequence[Variable] | None = None) -> str:
     """The table, for a notebook."""
-    rows, total = _cells(model)
+    rows, total = _cells(model, trained)
 
     def line(row: Sequence[str], tag: str) -> str:
         sides = ("left", "left", "left", "right")

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import yaml
 
@@ -12,11 +12,10 @@ from nnwrap.errors import ConfigError
 from nnwrap.graph import Input, Tensor, Variable, names, nested
 from nnwrap.layers import Block, Residual, Reuse
 from nnwrap.models.parser import scalar
+from nnwrap.models.protocol import BuiltModel
 from nnwrap.node import Call, ModelNode
-from nnwrap.node.node import numbered, reference_to
-
-if TYPE_CHECKING:
-    from nnwrap.models.containers import Model
+from nnwrap.node.node import reference_to
+from nnwrap.node.record import numbered
 
 
 class _Writer:
@@ -163,7 +162,7 @@ def _fresh(stem: str, taken: set[str], first: int = 0) -> str:
     return next(name for i in itertools.count(first) if (name := numbered(stem, i)) not in taken)
 
 
-def model_config(model: "Model") -> dict[str, Any]:
+def model_config(model: BuiltModel) -> dict[str, Any]:
     """The long form of a model."""
     with model.namespace:
         return _Writer().model(model, is_root=True)

@@ -4,14 +4,11 @@ A child is known by its `scope`. One without is known by its class and arguments
 which they are called.
 """
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from nnwrap.errors import ConfigError
 from nnwrap.graph import names, nested
-from nnwrap.node.record import Call, Record
-
-if TYPE_CHECKING:
-    from nnwrap.node.node import ModelNode
+from nnwrap.node.record import Call, NodeT, Record, Recorded
 
 
 def _is_new(value: Any) -> bool:
@@ -19,13 +16,13 @@ def _is_new(value: Any) -> bool:
     return hasattr(value, "build_record") and value.build_record.maker is not None and not value.build_record.calls
 
 
-def _described(value: Any) -> Any:
+def _described(value: Any) -> object:
     if _is_new(value):
         return f"{type(value).__qualname__}({nested.mapped(_described, value.args)})"
     return id(value.build_record) if hasattr(value, "build_record") else value
 
 
-def _join(node: "ModelNode", earlier: "ModelNode") -> None:
+def _join(node: Recorded, earlier: Recorded) -> None:
     for own, other in zip(nested.leaves(node.args), nested.leaves(earlier.args), strict=False):
         if _is_new(own):
             _join(own, other)
@@ -33,7 +30,7 @@ def _join(node: "ModelNode", earlier: "ModelNode") -> None:
     node.set_parameter_variables(**given)
 
 
-def join_earlier(node: "ModelNode") -> None:
+def join_earlier(node: Recorded) -> None:
     """Make a node that is about to have its first call one with its equal from an earlier call of its maker."""
     maker = node.build_record.maker
     if maker is None or maker.current is None or not _is_new(node):
@@ -47,11 +44,11 @@ def join_earlier(node: "ModelNode") -> None:
         equals.append(node)
 
 
-def check_told_apart(parent: Record, call: Call) -> None:
+def check_told_apart(parent: Record[NodeT], call: Call[NodeT]) -> None:
     """Refuse a later call of which it is not plain whose parameters its unnamed children should have."""
     new, unused = set[str](), set[str]()
     for equals in parent.made.values() if parent.calls else ():
-        records = [node.build_record for node in equals if node.numbered and node.build_record.variables]
+        records = [node.build_record for node in equals if node.build_record.numbered and node.build_record.variables]
         kind = type(equals[0]).__name__
         n_new = sum(record.calls[0].serial > call.serial for record in records)
         n_unused = sum(record.calls[-1].serial < call.serial for record in records)

@@ -6,7 +6,9 @@ from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import KW_ONLY
 from functools import cache
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeAlias
+
+from numpy.typing import DTypeLike
 
 from nnwrap.core.fields import remarked, where
 from nnwrap.core.registry import Component, plain
@@ -15,11 +17,13 @@ from nnwrap.graph import Operation, Tensor, Variable, Write, names, nested
 from nnwrap.graph.state import get_variable
 from nnwrap.graph.walk import sources
 from nnwrap.node import children
-from nnwrap.node.record import Call, Record, building, entered, numbered
+from nnwrap.node import record as records
+from nnwrap.node.record import Record, building, numbered
+from nnwrap.node.scoping import entered
 from nnwrap.ops import base, mode
 from nnwrap.ops.updates import assignable
 
-__all__ = ["Call", "ModelNode", "numbered", "reference_to", "standing_in"]
+Call: TypeAlias = records.Call["ModelNode"]
 
 # While nodes are called again, what stands in for each of their first outputs.
 _stand_ins: ContextVar[dict[Tensor, Tensor] | None] = ContextVar("stand_ins", default=None)
@@ -60,11 +64,11 @@ class ModelNode(Component, abstract=True):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         n_positional = sum(field.positional for field in self.fields().values())
         if len(args) == n_positional + 1 and isinstance(args[-1], str) and "scope" not in kwargs:
-            args, kwargs = args[:-1], kwargs | {"scope": args[-1]}  # it may follow all the others, as in luchador
+            args, kwargs = args[:-1], kwargs | {"scope": args[-1]}  # it may follow all the others
         super().__init__(*args, **kwargs)
 
     def _assign(self, args: Mapping[str, Any]) -> None:
-        self.build_record = Record()
+        self.build_record: Record[ModelNode] = Record()
         super()._assign(args)
         self.build_record.maker = building.get()
 
@@ -165,14 +169,21 @@ class ModelNode(Component, abstract=True):
             if slot in record.given:
                 record.slots[slot] = record.given[slot]
             else:
-                record.slots[slot] = made = get_variable(slot, shape, dtype, initializer=initializer, **options)
-                made.frozen |= record.frozen
+                record.slots[slot] = self._new_variable(slot, shape, dtype, initializer=initializer, **options)
         found = record.slots[slot]
         if found.dims != tuple(shape):
             raise ShapeError(f"its {slot} is {found}, but this input needs shape {tuple(shape)}")
         if isinstance(found, Variable):
             record.variables[found] = None
         return found
+
+    def _new_variable(self, slot: str, shape: Sequence[int], dtype: DTypeLike | None, **options: Any) -> Variable:
+        options.setdefault("role", "parameter" if options.get("trainable", True) else "state")
+        if not self.build_record.frozen or options["role"] == "carried":
+            return get_variable(slot, shape, dtype, **options)
+        variable = get_variable(slot, shape, dtype, **options | {"trainable": False})
+        self.build_record.frozen_variables.add(variable)
+        return variable
 
     def state(self, slot: str, shape: Sequence[Any], initializer: Any = 0, dtype: Any = None) -> Any:
         """A variable that is saved but not trained. See `update`."""
@@ -190,7 +201,9 @@ class ModelNode(Component, abstract=True):
         if variable.carried or mode.fixed.get() is not False:
             again = any(write.variable is variable for write in Operation(self.build_record.pending).writes)
             prior = base.identity(variable) if again else self.prior(variable)  # a new prior folds after the last
-            write = Write(variable, assignable(variable, change(prior)), prior)
+            write = Write(
+                variable, assignable(variable, change(prior)), prior, variable in self.build_record.frozen_variables
+            )
             name = name and numbered(name, len(self.build_record.calls))
             operation = Operation(write, name, trains=not variable.carried)
             self.build_record.pending.append(operation)

@@ -166,9 +166,9 @@ def connect(node: ModelNode, previous: Any, training: bool | None = None) -> Cal
         inputs = previous
         if config is not None:
             # Names are looked up once: by a second call, a later layer may have taken one of them.
-            if not record.calls or "_sources" not in vars(node):
-                vars(node)["_sources"] = _resolved(config, previous)
-            inputs = _current(vars(node)["_sources"], previous)
+            if not record.calls or record.sources is None:
+                record.sources = _resolved(config, previous)
+            inputs = _current(record.sources, previous)
         if inputs is None:
             raise ConfigError(f"{type(node).__name__} has no input. Give it, or the model, one with `input`.")
         target = node.original() if hasattr(node, "original") else node  # Reuse takes what its layer takes

@@ -1,31 +1,46 @@
 """Elementwise arithmetic. Operands broadcast as in NumPy."""
 
 import math
-from collections.abc import Callable
-from typing import Any, Protocol
+from collections.abc import Callable, Sequence
+from typing import Protocol
 
 import numpy as np
 
 from nnwrap.core import dtypes, settings
 from nnwrap.graph import Dim, Op, Tensor
-from nnwrap.ops.base import Operand, aligned, as_tensor, cast, floating, named, promoted, stop_gradient, widened
+from nnwrap.ops.base import (
+    Operand,
+    aligned,
+    as_tensor,
+    cast,
+    floating,
+    named,
+    no_gradient,
+    promoted,
+    stop_gradient,
+    widened,
+)
 from nnwrap.ops.checks import checked
 from nnwrap.ops.logic import equal, joint_spec, not_equal, where
+
+GradientRule = Callable[..., Sequence[Tensor | None]]
 
 
 class Unary(Protocol):
     """An op of one operand."""
 
     def __call__(self, x: Operand, name: str | None = None) -> Tensor:
-        """Apply it, and register the result if it has a name."""
+        """The result for each element of `x`. With a `name`, `get_tensor` finds it."""
 
 
-def elementwise(name: str, gradient: Callable[..., Any] | None, decompose: Any = None) -> Op:
+def elementwise(name: str, gradient: GradientRule | None, decompose: Callable[..., Tensor] | None = None) -> Op:
     """Declare an op whose inputs and output share one shape and dtype."""
     return Op(name, joint_spec, gradient, decompose, elementwise=True)
 
 
-def float_function(typename: str, doc: str, gradient: Callable[..., Any], decompose: Any = None) -> Unary:
+def float_function(
+    typename: str, doc: str, gradient: Callable[..., Tensor | None], decompose: Callable[..., Tensor] | None = None
+) -> Unary:
     """Declare an op on one float operand, and return its public function."""
     op = elementwise(typename, lambda g, y, x: [gradient(g, y, x)], decompose)
 
@@ -57,7 +72,7 @@ ADD = elementwise("add", lambda g, y, a, b: [g, g])
 SUBTRACT = elementwise("subtract", lambda g, y, a, b: [g, -g])
 MULTIPLY = elementwise("multiply", lambda g, y, a, b: [g * b, g * a])
 DIVIDE = elementwise("divide", lambda g, y, a, b: [g / b, -g * y / b])
-FLOOR_DIVIDE = elementwise("floor_divide", None)  # integers only
+FLOOR_DIVIDE = elementwise("floor_divide", no_gradient)  # integers only
 MODULO = elementwise("modulo", lambda g, y, a, b: [g, -g * (a // b)])
 POWER = elementwise("power", _power_gradient)
 MAXIMUM = elementwise("maximum", lambda g, y, a, b: [_share(g, w, equal(a, b)) for w in (a > b, b > a)])

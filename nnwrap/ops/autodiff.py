@@ -19,14 +19,14 @@ def decomposed(node: Node, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
     """The outputs of a composite, written in simpler ops."""
     assert node.op.decompose
     outputs = node.op.decompose(*inputs, **node.attrs)
-    return outputs if node.several else [outputs]
+    return [outputs] if isinstance(outputs, Tensor) else outputs
 
 
 def _through(node: Node, incoming: Gradients) -> Sequence[Tensor | None]:
     if node.op.gradient:
         g, y = (incoming, node.outputs) if node.several else (incoming[0], node.outputs[0])
         if (result := node.op.gradient(g, y, *node.inputs, **node.attrs)) is not None:
-            return result  # type: ignore[no-any-return]
+            return result
     if not node.op.decompose:
         raise ConfigError(
             f"the op {node.op.name!r} has no gradient rule. Give it one, or `no_gradient` if none should flow."
@@ -96,10 +96,11 @@ def gradients(y: Tensor, wrt: Any, upstream: base.Operand = None) -> Any:
     return nested.like(wrt, results)
 
 
-def compute_gradient(loss: Tensor, wrt: Any) -> list[tuple[Tensor | None, Variable]]:
-    """(gradient, variable) pairs. The gradient is None for a frozen or unconnected variable."""
-    variables = list(dict.fromkeys(nested.leaves(wrt)))
-    wanted = [x for x in variables if not isinstance(x, Variable) or x.trainable]
+def gradient_pairs(
+    loss: Tensor, variables: Sequence[Variable], trained: Container[Variable]
+) -> list[tuple[Tensor | None, Variable]]:
+    """(gradient, variable) pairs, with None for those that are not `trained`. `get_grad` finds each gradient."""
+    wanted = [x for x in variables if x in trained]
     if not wanted:
         raise ConfigError("there is nothing to train: no variable was given, or all of them are frozen")
     found = dict(zip(wanted, gradients(loss, wanted), strict=True))
@@ -107,6 +108,12 @@ def compute_gradient(loss: Tensor, wrt: Any) -> list[tuple[Tensor | None, Variab
         if g is not None and x.name:
             found[x] = base.named(g, f"{x.name}_grad")
     return [(found.get(x), x) for x in variables]
+
+
+def compute_gradient(loss: Tensor, wrt: Any) -> list[tuple[Tensor | None, Variable]]:
+    """(gradient, variable) pairs. The gradient is None for a frozen or unconnected variable."""
+    variables = list(dict.fromkeys(nested.leaves(wrt)))
+    return gradient_pairs(loss, variables, {x for x in variables if not isinstance(x, Variable) or x.trainable})
 
 
 def get_grad(var: Variable | str) -> Tensor:

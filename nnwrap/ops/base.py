@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from nnwrap.core import dtypes, settings
 from nnwrap.errors import ShapeError
 from nnwrap.graph import Dim, Dims, Op, Size, Spec, Tensor
+from nnwrap.graph.axes import Mixed, Signature, first_input, reduction
 from nnwrap.graph.dims import product, unify
 
 Operand = Any  # a Tensor, number, array, unknown size or random source
@@ -24,12 +26,12 @@ class Source:
         raise NotImplementedError
 
 
-def same_spec(x: Tensor, *_: Tensor, **__: Any) -> Spec:
+def same_spec(x: Tensor, *_: Tensor, **__: object) -> Spec:
     """The shape rule of an op whose output is like its first input."""
     return x.spec
 
 
-def no_gradient(g: Tensor, y: Tensor, *inputs: Tensor, **_: Any) -> list[None]:
+def no_gradient(g: Tensor, y: Tensor, *inputs: Tensor, **_: object) -> list[None]:
     """The gradient rule of an op through which none flows."""
     return [None] * len(inputs)
 
@@ -59,17 +61,38 @@ def _reshape_spec(x: Tensor, shape: Dims) -> Spec:
     return shape, x.dtype
 
 
-CONSTANT = Op("constant", lambda value: (value.shape, dtypes.name_of(value.dtype)))
-SIZE = Op("size", lambda size: ((), "int64"))
-IDENTITY = Op("identity", same_spec, lambda g, y, x: [g])
-STOP_GRADIENT = Op("stop_gradient", same_spec, no_gradient)
-CAST = Op("cast", lambda x, dtype: (x.dims, dtype), lambda g, y, x, dtype: [cast(g, x.dtype)])
-RESHAPE = Op("reshape", _reshape_spec, lambda g, y, x, shape: [reshaped(g, x.dims)], view=True)
-SUM = Op("reduce_sum", reduced_spec, lambda g, y, x, axes, keep: [spread(g, x, axes)])
+def _reshape_axes(x: Tensor, shape: Dims) -> Signature:
+    """An axis is kept if the other shape has one of its size, with as many values after it."""
+    sides = [[(size, product(dims[i + 1 :])) for i, size in enumerate(dims)] for dims in (x.dims, shape)]
+    names = {place: axis for axis, place in enumerate(sides[0]) if place in sides[1]}
+    before, after = ([names.get(place, Mixed()) for place in side] for side in sides)
+    return Signature([before], [after], reshapes=True)
+
+
+def _broadcast_axes(x: Tensor, shape: Dims, axes: tuple[int, ...]) -> Signature:
+    own = range(len(shape) - x.n_dim, len(shape))
+    return Signature([[Mixed(axis) if axis in axes else axis for axis in own]], [range(len(shape))])
+
+
+CONSTANT = Op(
+    "constant",
+    lambda value: (value.shape, dtypes.name_of(value.dtype)),
+    no_gradient,
+    axes=lambda value: Signature([], [[Mixed()] * value.ndim]),
+)
+SIZE = Op("size", lambda size: ((), "int64"), no_gradient, axes=lambda size: Signature([], [[]], sizes=(size,)))
+IDENTITY = Op("identity", same_spec, lambda g, y, x: [g], axes=first_input)
+STOP_GRADIENT = Op("stop_gradient", same_spec, no_gradient, axes=first_input)
+CAST = Op("cast", lambda x, dtype: (x.dims, dtype), lambda g, y, x, dtype: [cast(g, x.dtype)], axes=first_input)
+RESHAPE = Op("reshape", _reshape_spec, lambda g, y, x, shape: [reshaped(g, x.dims)], axes=_reshape_axes, view=True)
+SUM = Op(
+    "reduce_sum", reduced_spec, lambda g, y, x, axes, keep: [spread(g, x, axes)], axes=partial(reduction, identity=0)
+)
 BROADCAST = Op(
     "broadcast",
     _broadcast_spec,
     lambda g, y, x, shape, axes: [reshaped(summed(g, axes, keep=x.n_dim == g.n_dim), x.dims)],
+    axes=_broadcast_axes,
     view=True,
 )
 

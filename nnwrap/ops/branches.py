@@ -6,6 +6,7 @@ from typing import Any
 from nnwrap.core import dtypes
 from nnwrap.errors import ConfigError, ShapeError
 from nnwrap.graph import Node, Op, Operation, Tensor, nested
+from nnwrap.graph.axes import first_input
 from nnwrap.graph.dims import unify
 from nnwrap.graph.walk import Older, sources
 from nnwrap.ops import base
@@ -14,7 +15,9 @@ from nnwrap.ops.logic import boolean, where
 from nnwrap.ops.loops import scan, with_checks
 
 # Its first input, whose gradient is zero unless the second is true: NaN from an untaken branch stops here.
-GATE = Op("gate", base.same_spec, lambda g, y, x, taken: [where(taken, g, 0), None], lambda x, taken: x)
+GATE = Op(
+    "gate", base.same_spec, lambda g, y, x, taken: [where(taken, g, 0), None], lambda x, taken: x, axes=first_input
+)
 
 
 def _flag(condition: base.Operand) -> Tensor:

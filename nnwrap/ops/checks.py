@@ -6,6 +6,7 @@ from typing import Any
 from nnwrap.core import dtypes
 from nnwrap.errors import ShapeError
 from nnwrap.graph import Dim, Op, Size, Tensor
+from nnwrap.graph.axes import first_input
 from nnwrap.ops import logic
 from nnwrap.ops.base import Operand, aligned, as_tensor, cast, constant, named, reshaped, same_spec, summed
 from nnwrap.ops.shapes import concat
@@ -15,7 +16,7 @@ SMALL_TENSOR = 2**13  # values
 # CHECK(x, ok, shown) is x. Its message may hold {value}, the first of `shown` that is not ok, and {last}. With the
 # attr `optional`, a run that is not fed all that the check reads leaves it out. With `refuses_step`, its
 # error is a NotFiniteError.
-CHECK = Op("check", same_spec, lambda g, y, *_, **__: [g, None, None])
+CHECK = Op("check", same_spec, lambda g, y, *_, **__: [g, None, None], axes=first_input)
 
 
 def _checked_index(index: Tensor, size: Size, ignore: int | None, message: str, whole: bool = False) -> Tensor:

@@ -1,5 +1,6 @@
 """Convolution and its two adjoints, each of which has the other two as its gradient."""
 
+import math
 import operator
 from collections.abc import Sequence
 from functools import reduce
@@ -8,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from nnwrap.errors import ShapeError
-from nnwrap.graph import Dims, Node, Op, Size, Spec, Tensor
+from nnwrap.graph import Dims, Op, Size, Spec, Tensor
+from nnwrap.graph.axes import BATCH, CHANNELS, HEIGHT, IMAGE, WIDTH, Label, Labels, Mixed, Reduced, Signature
 from nnwrap.graph.dims import product, unify
 from nnwrap.ops import base, shapes, windows
 from nnwrap.ops.base import Operand, reshaped
@@ -113,53 +115,51 @@ def _conv_filter(x: Tensor, g: Tensor, **attrs: Any) -> Tensor:
     return _ungrouped(filters, _filter_spec(x, g, **attrs)[0], attrs["groups"])
 
 
+def _channels(groups: int) -> tuple[Label, Label]:
+    """The labels of the channels that are summed over and of those that result. Groups tie both to their positions."""
+    return (Reduced("summed"), CHANNELS) if groups == 1 else (Mixed("summed"), Mixed(CHANNELS))
+
+
+def _conv_axes(x: Tensor, filters: Tensor, groups: int, **_: object) -> Signature:
+    summed, result = _channels(groups)
+    return Signature([[*IMAGE[:3], summed], [Mixed(), Mixed(), summed, result]], [[*IMAGE[:3], result]])
+
+
+def _input_axes(g: Tensor, filters: Tensor, groups: int, **_: object) -> Signature:
+    summed, result = _channels(groups)
+    return Signature([[*IMAGE[:3], summed], [Mixed(), Mixed(), result, summed]], [[*IMAGE[:3], result]])
+
+
+def _filter_axes(x: Tensor, g: Tensor, groups: int, **_: object) -> Signature:
+    inputs, outputs = (name if groups == 1 else Mixed(name) for name in ("in", "out"))
+    pixels: Labels = [Reduced(BATCH), HEIGHT, WIDTH]
+    return Signature([[*pixels, inputs], [*pixels, outputs]], [[Mixed(), Mixed(), inputs, outputs]])
+
+
 CONV = Op(
     "conv",
     _spec,
     lambda g, y, x, w, **a: [CONV_INPUT(g, w, size=x.dims[1:3], **a), CONV_FILTER(x, g, window=w.dims[:2], **a)],
     _conv,
+    axes=_conv_axes,
+    multiplications=lambda y, x, w: math.prod((*y.shape[:3], *w.shape)),
 )
 CONV_INPUT: Op = Op(
     "conv_input",
     _input_spec,
     lambda g, y, x, w, size, **a: [CONV(g, w, **a), CONV_FILTER(g, x, window=w.dims[:2], **a)],
     _conv_input,
+    axes=_input_axes,
+    multiplications=lambda y, g, w: math.prod((*g.shape[:3], *w.shape)),
 )
 CONV_FILTER: Op = Op(
     "conv_filter",
     _filter_spec,
     lambda g, y, x, z, window, **a: [CONV_INPUT(z, g, size=x.dims[1:3], **a), CONV(x, g, **a)],
     _conv_filter,
+    axes=_filter_axes,
+    multiplications=lambda y, x, g: math.prod((*g.shape[:3], *y.shape)),
 )
-
-
-def without_padding(node: Node) -> Tensor:
-    """The output of a `conv_input` or `conv_filter`, with its padding as an op of its own."""
-    (a, b), padding = node.inputs, node.attrs["padding"]
-    attrs: dict[str, Any] = node.attrs | {"padding": UNPADDED}
-    if node.op is CONV_FILTER:
-        return CONV_FILTER(shapes.padded(a, around(padding)), b, **attrs)
-    attrs["size"] = tuple(n + sum(ends) for n, ends in zip(attrs["size"], padding, strict=True))
-    return shapes.unpadded(CONV_INPUT(a, b, **attrs), around(padding), node.outputs[0].dims)
-
-
-def without_strides(node: Node) -> Tensor:
-    """The output of a `conv_input`, at stride 1 on an image whose pixels are the blocks that the strides step over."""
-    (g, filters), size, padding = node.inputs, node.attrs["size"], node.attrs["padding"]
-    (height, width, n_in, n_out), (tall, wide) = filters.shape, node.attrs["strides"]
-    rows, columns = -(-height // tall), -(-width // wide)
-    filters = shapes.padded(filters, ((0, rows * tall - height), (0, columns * wide - width), (0, 0), (0, 0)))
-    filters = reshaped(filters, (rows, tall, columns, wide, n_in, n_out)).transpose((0, 2, 1, 3, 4, 5))
-    filters = reshaped(filters, (rows, columns, tall * wide * n_in, n_out))
-    blocks = g.dims[1] + rows - 1, g.dims[2] + columns - 1
-    x = CONV_INPUT(g, filters, **node.attrs | {"size": blocks, "strides": (1, 1), "padding": UNPADDED})
-    x = reshaped(x, (*x.dims[:3], tall, wide * n_in)).transpose((0, 1, 3, 2, 4))
-    x = reshaped(x, (g.dims[0], blocks[0] * tall, blocks[1] * wide, n_in))
-    # No window reaches the last few pixels of some images.
-    unreached = tuple(
-        (0, max(ends[0] + n - have, 0)) for ends, n, have in zip(padding, size, x.shape[1:3], strict=True)
-    )
-    return shapes.unpadded(shapes.padded(x, around(unreached)), around(padding), (g.dims[0], *size, n_in))
 
 
 def _operands(x: Operand, filters: Operand, data_format: str | None) -> list[Tensor]:

@@ -5,6 +5,7 @@ from typing import Any
 from nnwrap.core import dtypes, settings
 from nnwrap.errors import ShapeError
 from nnwrap.graph import Dim, Dims, Op, Size, Spec, Tensor
+from nnwrap.graph.axes import Labels, Mixed, Signature, along
 from nnwrap.graph.dims import larger, product, smaller, unify
 from nnwrap.ops import base, shapes
 from nnwrap.ops.base import Operand, as_tensor, named, one_axis, reshaped
@@ -32,10 +33,26 @@ def put_spec(x: Tensor, index: Tensor, rows: Tensor) -> Spec:
     return x.spec
 
 
+def put_axes(x: Tensor, index: Tensor, rows: Tensor) -> Signature:
+    """The axis signature of such a write."""
+    rest, writes = range(1, x.n_dim), Mixed("writes")
+    table: Labels = [Mixed(0, indexed_by=1), *rest]
+    return Signature([table, [writes], [writes, *rest]], [table])
+
+
+def _take_axes(x: Tensor, index: Tensor, axis: int) -> Signature:
+    before, after, taken = range(axis), range(axis + 1, x.n_dim), [f"index {i}" for i in range(index.n_dim)]
+    return Signature([[*before, Mixed(axis, indexed_by=1), *after], taken], [[*before, *taken, *after]])
+
+
 # These trust their indices, which are int64 and in range.
-TAKE = Op("take", _take_spec, _take_gradient)
+TAKE = Op("take", _take_spec, _take_gradient, axes=_take_axes)
 PUT_ADD = Op(
-    "put_add", put_spec, lambda g, y, x, index, rows: [g, None, TAKE(g, index, axis=0)], overwrites=lambda n: [0]
+    "put_add",
+    put_spec,
+    lambda g, y, x, index, rows: [g, None, TAKE(g, index, axis=0)],
+    axes=put_axes,
+    overwrites=lambda n: [0],
 )
 # A row gradient: `size` rows of zeros, with `rows` added at `index`. Optimizers look inside it.
 ROWS = Op(
@@ -44,7 +61,8 @@ ROWS = Op(
     lambda g, y, index, rows, size: [None, TAKE(g, index, axis=0)],
     lambda index, rows, size: PUT_ADD(base.zeros((size, *rows.dims[1:]), rows.dtype), index, rows),
 )
-ARGSORT = Op("argsort", lambda x: (x.dims, "int64"))  # stable, along the last axis
+# Stable, along the last axis.
+ARGSORT = Op("argsort", lambda x: (x.dims, "int64"), base.no_gradient, axes=lambda x: along([x.n_dim - 1], x))
 
 
 def gather(x: Operand, indices: Operand, axis: int = 0, name: str | None = None) -> Tensor:
@@ -77,8 +95,16 @@ def _pick(x: Tensor, index: Tensor) -> Tensor:
     return TAKE(reshaped(x, [product(x.dims)]), starts + index, axis=0)
 
 
+def _pick_axes(x: Tensor, index: Tensor) -> Signature:
+    """Its decomposition numbers all the rows, which hides that they are apart."""
+    rows = range(x.n_dim - 1)
+    return Signature([[*rows, Mixed(indexed_by=1)], [*rows, "picks"]], [[*rows, "picks"]])
+
+
 # From each row (the last axis) of x, the values at the trusted positions in the same row of index.
-PICK = Op("pick", lambda x, i: ((*unify(x.dims[:-1], i.dims[:-1]), i.dims[-1]), x.dtype), decompose=_pick)
+PICK = Op(
+    "pick", lambda x, i: ((*unify(x.dims[:-1], i.dims[:-1]), i.dims[-1]), x.dtype), decompose=_pick, axes=_pick_axes
+)
 
 
 def _picked(x: Tensor, index: Tensor, axis: int) -> Tensor:

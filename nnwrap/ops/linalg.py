@@ -1,7 +1,10 @@
 """Matrix products."""
 
+import math
+
 from nnwrap.errors import ShapeError
 from nnwrap.graph import Op, Spec, Tensor
+from nnwrap.graph.axes import Reduced, Signature
 from nnwrap.graph.dims import product, unify
 from nnwrap.ops import base
 from nnwrap.ops.base import Operand, named, reshaped
@@ -28,8 +31,24 @@ def _matmul_gradient(g: Tensor, y: Tensor, a: Tensor, b: Tensor, *bias: Tensor) 
     return [MATMUL(g, swapped(b)), MATMUL(swapped(a), g), *(base.summed(g, (0,)) for _ in bias)]
 
 
-MATMUL = Op("matmul", _matmul_spec, _matmul_gradient)  # floats or int64, of one rank and one batch shape
-LINEAR = Op("linear", _matmul_spec, _matmul_gradient, lambda x, weight, bias: MATMUL(x, weight) + bias)
+def _matmul_axes(a: Tensor, b: Tensor) -> Signature:
+    batch, inner = range(a.n_dim - 2), Reduced("inner")
+    return Signature([[*batch, "rows", inner], [*batch, inner, "columns"]], [[*batch, "rows", "columns"]])
+
+
+def _multiplications(y: Tensor, a: Tensor, *_: Tensor) -> int:
+    return math.prod((*y.shape, a.shape[-1]))
+
+
+# Floats or int64, of one rank and one batch shape.
+MATMUL = Op("matmul", _matmul_spec, _matmul_gradient, axes=_matmul_axes, multiplications=_multiplications)
+LINEAR = Op(
+    "linear",
+    _matmul_spec,
+    _matmul_gradient,
+    lambda x, weight, bias: MATMUL(x, weight) + bias,
+    multiplications=_multiplications,
+)
 
 
 def _as_matrix(x: Tensor) -> Tensor:

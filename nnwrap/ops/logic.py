@@ -1,22 +1,21 @@
 """Comparisons, boolean logic and selection."""
 
 import math
-from typing import Any
 
 from nnwrap.core import dtypes
 from nnwrap.errors import ShapeError
 from nnwrap.graph import Op, Spec, Tensor
 from nnwrap.graph.dims import unify
-from nnwrap.ops.base import Operand, aligned, as_tensor, named, ones_like, promoted
+from nnwrap.ops.base import Operand, aligned, as_tensor, named, no_gradient, ones_like, promoted
 
 
-def joint_spec(*inputs: Tensor, **_: Any) -> Spec:
+def joint_spec(*inputs: Tensor, **_: object) -> Spec:
     """The shape rule of an elementwise op. The dtype is that of the last input."""
     return unify(*(x.dims for x in inputs)), inputs[-1].dtype
 
 
 def _predicate(name: str) -> Op:
-    return Op(name, lambda *inputs: (joint_spec(*inputs)[0], "bool"), elementwise=True)
+    return Op(name, lambda *inputs: (joint_spec(*inputs)[0], "bool"), no_gradient, elementwise=True)
 
 
 EQUAL, LESS, LESS_EQUAL = _predicate("equal"), _predicate("less"), _predicate("less_equal")

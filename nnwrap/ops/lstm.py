@@ -4,7 +4,6 @@ Sequences are (time, batch, width). The gates are in PyTorch's order: input, for
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -20,7 +19,7 @@ from nnwrap.ops.shapes import concat, split
 
 def lstm_step(state: Sequence[Tensor], x: Tensor, recurrent: Tensor) -> list[Tensor]:
     """From (hidden, cell) and a projected input: the next hidden and cell, the gates, and the tanh of that cell."""
-    # sigmoid(z) is tanh(z / 2) / 2 + 1 / 2, so one tanh serves all gates. XLA runs that twice as fast.
+    # sigmoid(z) is tanh(z / 2) / 2 + 1 / 2, so one tanh serves all gates. That is twice as fast once it is compiled.
     half = np.repeat([0.5, 0.5, 1, 0.5], recurrent.shape[0])
     gates = tanh((x + state[0] @ recurrent) * half) * half + (1 - half)
     enter, forget, new, leave = split(gates, 4)
@@ -39,7 +38,7 @@ def _steps_spec(*inputs: Tensor) -> list[Spec]:
 
 
 def _steps(x: Tensor, weight: Tensor, bias: Tensor, recurrent: Tensor, *start: Tensor) -> list[Tensor]:
-    def step(state: list[Tensor], projected: Tensor) -> tuple[Any, Any]:
+    def step(state: list[Tensor], projected: Tensor) -> tuple[list[Tensor], list[Tensor]]:
         hidden, cell, gates, squashed = lstm_step(state, projected, recurrent)
         return [hidden, cell], [hidden, *state, squashed, gates]
 
@@ -48,12 +47,12 @@ def _steps(x: Tensor, weight: Tensor, bias: Tensor, recurrent: Tensor, *start: T
 
 
 def _backward(*tensors: Tensor) -> list[Tensor]:
-    to_outputs, to_last, inputs = tensors[0], tensors[1:3], tensors[-6:]
+    to_outputs, to_last, inputs = tensors[0], tensors[1:3], tensors[3:]
     x, weight, _, recurrent, *_ = inputs
     hiddens, *kept = _STEPS.apply(*inputs)[3:]  # lowering shares this with the forward pass
     is_tanh = np.repeat([0, 0, 1.0, 0], recurrent.shape[0])
 
-    def step(later: list[Tensor], seen: list[Tensor]) -> tuple[Any, Any]:
+    def step(later: list[Tensor], seen: list[Tensor]) -> tuple[list[Tensor], Tensor]:
         to_output, before, squashed, gates = seen
         enter, forget, new, leave = split(gates, 4)
         to_hidden = later[0] + to_output
@@ -68,18 +67,13 @@ def _backward(*tensors: Tensor) -> list[Tensor]:
 
 
 def _gradient(g: Gradients, y: Sequence[Tensor], *inputs: Tensor) -> Sequence[Tensor]:
-    seeds = [base.zeros_like(end) if each is None else each for each, end in zip(g[:3], y, strict=False)]
-    return LSTM_GRADIENT.apply(*seeds, *y, *inputs)
+    seeds = [base.zeros_like(end) if each is None else each for each, end in zip(g, y, strict=True)]
+    return LSTM_GRADIENT.apply(*seeds, *inputs)
 
 
 # What LSTM gives, then each step's hidden and cell as it begins, the tanh of its new cell, and its gates.
 _STEPS = Op("lstm_steps", _steps_spec, decompose=_steps)
-LSTM_GRADIENT = Op("lstm_gradient", lambda *tensors: [x.spec for x in tensors[-6:]], decompose=_backward)
-# (x, weight, bias, recurrent weight, hidden, cell) -> (outputs, hidden, cell, workspace). The workspace holds whatever
-# a fused kernel leaves for its backward kernel, and nothing else reads it.
-LSTM = Op(
-    "lstm",
-    lambda *inputs: [*_ends(*inputs), ((0,), "uint8")],
-    _gradient,
-    lambda *inputs: [*_STEPS.apply(*inputs)[:3], base.zeros([0], "uint8")],
-)
+# (the gradients of LSTM's three outputs, its six inputs) -> the gradients of those inputs
+LSTM_GRADIENT = Op("lstm_gradient", lambda *tensors: [x.spec for x in tensors[3:]], decompose=_backward)
+# (x, weight, bias, recurrent weight, hidden, cell) -> (outputs, hidden, cell)
+LSTM = Op("lstm", _ends, _gradient, lambda *inputs: _STEPS.apply(*inputs)[:3])

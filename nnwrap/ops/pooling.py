@@ -5,6 +5,7 @@ from typing import Any
 
 from nnwrap.errors import ShapeError
 from nnwrap.graph import Dims, Op, Spec, Tensor
+from nnwrap.graph.axes import image_windows
 from nnwrap.ops import base, shapes, windows
 from nnwrap.ops.base import Operand, reshaped
 from nnwrap.ops.indexing import hot
@@ -35,21 +36,26 @@ def _sum_gradient(g: Tensor, size: Dims, window: Pair, strides: Pair) -> Tensor:
     return FOLD(cells, size=size, strides=strides, dilation=_DENSE)
 
 
-MAX_POOL_GRADIENT = Op("max_pool_gradient", lambda g, x, **_: x.spec, decompose=_max_gradient)
+MAX_POOL_GRADIENT = Op("max_pool_gradient", lambda g, x, **_: x.spec, decompose=_max_gradient, axes=image_windows)
 MAX_POOL = Op(
     "max_pool",
     _spec,
     lambda g, y, x, **attrs: [MAX_POOL_GRADIENT(g, x, **attrs)],
     lambda x, **attrs: reduce_max(UNFOLD(x, dilation=_DENSE, **attrs), (3, 4)),
+    axes=image_windows,
 )
 SUM_POOL_GRADIENT = Op(
-    "sum_pool_gradient", lambda g, size, **_: ((g.dims[0], *size, g.dims[3]), g.dtype), decompose=_sum_gradient
+    "sum_pool_gradient",
+    lambda g, size, **_: ((g.dims[0], *size, g.dims[3]), g.dtype),
+    decompose=_sum_gradient,
+    axes=image_windows,
 )
 SUM_POOL = Op(
     "sum_pool",
     _spec,
     lambda g, y, x, **attrs: [SUM_POOL_GRADIENT(g, size=x.dims[1:3], **attrs)],
     lambda x, **attrs: reduce_sum(UNFOLD(x, dilation=_DENSE, **attrs), (3, 4)),
+    axes=image_windows,
 )
 
 

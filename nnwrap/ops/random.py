@@ -12,6 +12,7 @@ import numpy as np
 from nnwrap.core import dtypes, settings
 from nnwrap.errors import ConfigError, ShapeError
 from nnwrap.graph import Dims, Op, Size, Tensor, names
+from nnwrap.graph.axes import Signature, along
 from nnwrap.graph.dims import product
 from nnwrap.ops import base
 from nnwrap.ops.arithmetic import MODULO, cos, elementwise, log, log1p, maximum, sign, sqrt
@@ -22,16 +23,22 @@ from nnwrap.ops.mode import by_mode
 from nnwrap.ops.reductions import argmax
 from nnwrap.ops.shapes import arange, slice_axis
 
-GAMMA = 0x9E3779B97F4A7C15 - 2**64
+_GAMMA = 0x9E3779B97F4A7C15 - 2**64
 _ROUNDS = ((30, 0xBF58476D1CE4E5B9 - 2**64), (27, 0x94D049BB133111EB - 2**64))
 _SIGNIFICANT_BITS = {"bfloat16": 8, "float16": 11, "float32": 24, "float64": 53}
 
 # The session feeds these: a hash of its seed and step, and one of the step alone for draws with a seed.
 RUN_KEY, STEP_KEY = Tensor((), "int64"), Tensor((), "int64")
 
-XOR = elementwise("xor", None)
-SHIFT_RIGHT = elementwise("shift_right", None)  # of an int64, with zeros coming in
-QUARTERS = Op("quarters", lambda x: ((*x.dims[:-1], x.dims[-1] * 4), "int16"), view=True)  # low bits first
+XOR = elementwise("xor", base.no_gradient)
+SHIFT_RIGHT = elementwise("shift_right", base.no_gradient)  # of an int64, with zeros coming in
+QUARTERS = Op(  # each int64 as four int16, low bits first
+    "quarters",
+    lambda x: ((*x.dims[:-1], x.dims[-1] * 4), "int16"),
+    base.no_gradient,
+    axes=lambda x: along([x.n_dim - 1], x),
+    view=True,
+)
 
 
 def key_of(*parts: object) -> int:
@@ -40,13 +47,25 @@ def key_of(*parts: object) -> int:
 
 
 def _splitmix(key: Tensor, shape: Dims) -> Tensor:
-    z = reshaped((arange(product(shape)) + 1) * GAMMA, shape) + key
+    z = reshaped((arange(product(shape)) + 1) * _GAMMA, shape) + key
     for bits, multiplier in _ROUNDS:
         z = XOR(z, SHIFT_RIGHT(z, bits=bits)) * multiplier
     return XOR(z, SHIFT_RIGHT(z, bits=31))
 
 
-RANDOM_BITS = Op("random_bits", lambda key, shape: (shape, "int64"), decompose=_splitmix)
+RANDOM_BITS = Op(
+    "random_bits",
+    lambda key, shape: (shape, "int64"),
+    base.no_gradient,
+    _splitmix,
+    axes=lambda key, shape: Signature([[]], [range(len(shape))]),
+    random=True,
+)
+
+
+def skipping(key: Tensor, count: Tensor) -> Tensor:
+    """The key whose draws are those of `key` after the first `count`."""
+    return key + count * _GAMMA
 
 
 def site(seed: int | None = None) -> Tensor:
@@ -64,8 +83,13 @@ def move_site(namespace: names.Namespace, constant: Tensor, place: names.Site) -
     namespace.sites[constant], constant.node.attrs["value"] = place, np.array(key_of(*place))
 
 
+def next_key(seed: int | None = None) -> Tensor:
+    """The key of the next draw in the current scope, which differs from run to run."""
+    return (RUN_KEY if seed is None else STEP_KEY) + site(seed)
+
+
 def _bits(shape: Shape, seed: int | None) -> Tensor:
-    return RANDOM_BITS((RUN_KEY if seed is None else STEP_KEY) + site(seed), shape=base.sizes(shape))
+    return RANDOM_BITS(next_key(seed), shape=base.sizes(shape))
 
 
 def _float_dtype(dtype: Any) -> str:
@@ -133,22 +157,27 @@ def stochastic_cast(x: Tensor, dtype: str) -> Tensor:
     return where(_unit(x.dims, x.dtype, None) * gap < abs(error), other, nearest)
 
 
-def _kept(shape: Dims, rate: float) -> Tensor:
+def dropped(x: Tensor, rate: float, key: Tensor) -> Tensor:
+    """Dropout in every run, with the draws of that key."""
     # One draw serves four decisions. Each row has draws of its own, so its mask does not depend on the rest.
-    rows: Size = shape[0] if shape else 1
-    width = product(shape[1:])
-    quarters = slice_axis(QUARTERS(_bits((rows, (width + 3) // 4), None)), 1, 0, width)
-    return reshaped(quarters >= min(round(rate * 2**16), 2**16 - 1) - 2**15, shape)
+    rows: Size = x.dims[0] if x.dims else 1
+    width = product(x.dims[1:])
+    quarters = slice_axis(QUARTERS(RANDOM_BITS(key, shape=(rows, (width + 3) // 4))), 1, 0, width)
+    kept = reshaped(quarters >= min(round(rate * 2**16), 2**16 - 1) - 2**15, x.dims)
+    return x * (cast(kept, x.dtype) * (1 / (1 - rate)))
+
+
+def check_rate(rate: float) -> None:
+    """Refuse a dropout rate that is no probability below 1."""
+    if not 0 <= rate < 1:
+        raise ConfigError(f"a dropout rate must be at least 0 and below 1, got {rate}")
 
 
 def dropout(x: Operand, rate: float = 0.5, name: str | None = None) -> Tensor:
     """In training runs, zero each value with probability `rate` and scale the rest to keep the mean."""
     x = base.floating(x)
-    if not 0 <= rate < 1:
-        raise ConfigError(f"a dropout rate must be at least 0 and below 1, got {rate}")
-    if not rate:
-        return named(x, name)
-    return named(by_mode(lambda: x * (cast(_kept(x.dims, rate), x.dtype) * (1 / (1 - rate))), lambda: x), name)
+    check_rate(rate)
+    return named(by_mode(lambda: dropped(x, rate, next_key()), lambda: x) if rate else x, name)
 
 
 class NormalRandom(Source):

@@ -1,11 +1,14 @@
 """Sums, extremes and running totals along axes."""
 
+import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from nnwrap.core import dtypes
 from nnwrap.errors import ShapeError
 from nnwrap.graph import Op, Spec, Tensor
+from nnwrap.graph.axes import Signature, along, numbered, reduction
 from nnwrap.graph.dims import product
 from nnwrap.ops import base
 from nnwrap.ops.arithmetic import exp, log, square
@@ -34,10 +37,20 @@ def _shift(x: Tensor, axes: tuple[int, ...]) -> Tensor:
 
 # What to subtract before exp. It is a composite because an axis may turn out to be empty only at the call.
 SHIFT = Op("exp_shift", lambda x, axes: base.reduced_spec(x, axes, True), decompose=_shift)
-MAX = Op("reduce_max", _extreme_spec, _extreme_gradient)
-MIN = Op("reduce_min", _extreme_spec, _extreme_gradient)
-ARGMAX = Op("argmax", lambda x, axis: (_extreme_spec(x, (axis,), False)[0], "int64"))
-CUMSUM = Op("cumsum", base.same_spec, lambda g, y, x, axis: [cumsum(g, axis, reverse=True)])
+MAX = Op("reduce_max", _extreme_spec, _extreme_gradient, axes=partial(reduction, identity=-math.inf))
+MIN = Op("reduce_min", _extreme_spec, _extreme_gradient, axes=partial(reduction, identity=math.inf))
+ARGMAX = Op(
+    "argmax",
+    lambda x, axis: (_extreme_spec(x, (axis,), False)[0], "int64"),
+    base.no_gradient,
+    axes=lambda x, axis: Signature([numbered(x, [axis])], [[i for i in range(x.n_dim) if i != axis]]),
+)
+CUMSUM = Op(
+    "cumsum",
+    base.same_spec,
+    lambda g, y, x, axis: [cumsum(g, axis, reverse=True)],
+    axes=lambda x, axis: along([axis], x),
+)
 
 
 def reduce_sum(

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from nnwrap.graph import Op, Spec, Tensor
+from nnwrap.graph.axes import image_windows
 from nnwrap.ops import base
 from nnwrap.ops.shapes import concat, slice_axis, sliced, stack, with_size
 from nnwrap.ops.windows import Pair
@@ -54,7 +55,13 @@ def _smaller(g: Tensor, factors: Pair) -> Spec:
     return (g.dims[0], g.dims[1] // factors[0], g.dims[2] // factors[1], g.dims[3]), g.dtype
 
 
-BILINEAR: Op = Op("bilinear", _larger, lambda g, y, x, factors: [BILINEAR_GRADIENT(g, factors=factors)], _enlarged)
+BILINEAR: Op = Op(
+    "bilinear", _larger, lambda g, y, x, factors: [BILINEAR_GRADIENT(g, factors=factors)], _enlarged, axes=image_windows
+)
 BILINEAR_GRADIENT: Op = Op(
-    "bilinear_gradient", _smaller, lambda g, y, x, factors: [BILINEAR(g, factors=factors)], _gathered
+    "bilinear_gradient",
+    _smaller,
+    lambda g, y, x, factors: [BILINEAR(g, factors=factors)],
+    _gathered,
+    axes=image_windows,
 )

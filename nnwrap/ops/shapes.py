@@ -8,6 +8,7 @@ import numpy as np
 from nnwrap.core import dtypes, settings
 from nnwrap.errors import ShapeError
 from nnwrap.graph import Dim, Dims, Op, Size, Spec, Tensor
+from nnwrap.graph.axes import Mixed, Signature, along, numbered
 from nnwrap.graph.dims import larger, product, unify
 from nnwrap.ops import base
 from nnwrap.ops.base import Axes, Operand, Shape, as_tensor, named, one_axis, reshaped
@@ -75,18 +76,39 @@ def _split_gradient(g: list[Tensor | None], y: list[Tensor], x: Tensor, sizes: D
     return [concat([base.zeros_like(part) if a is None else a for a, part in zip(g, y, strict=True)], axis)]
 
 
+def _slice_axes(x: Tensor, starts: Dims, sizes: Dims, steps: tuple[int, ...]) -> Signature:
+    cut = [i for i, size in enumerate(x.dims) if (starts[i], sizes[i], steps[i]) != (0, size, 1)]
+    return along(cut, x, sizes=starts)
+
+
+def _pad_axes(x: Tensor, padding: Padding, value: float) -> Signature:
+    return along([i for i, ends in enumerate(padding) if ends != (0, 0)], x, sizes=tuple(ends[0] for ends in padding))
+
+
 TRANSPOSE = Op(
     "transpose",
     lambda x, axes: (tuple(x.dims[i] for i in axes), x.dtype),
     lambda g, y, x, axes: [transpose(g, [axes.index(i) for i in range(len(axes))])],
+    axes=lambda x, axes: Signature([numbered(x)], [axes]),
     view=True,
 )
-SLICE = Op("slice", _slice_spec, lambda g, y, x, starts, sizes, steps: [unslice(g, x.dims, starts, steps)], view=True)
-PAD = Op("pad", _pad_spec, lambda g, y, x, padding, value: [unpadded(g, padding, x.dims)])
-FLIP: Op = Op("flip", base.same_spec, lambda g, y, x, axes: [FLIP(g, axes=axes)])
-CONCAT = Op("concat", _concat_spec, lambda g, y, *xs, axis: split(g, [x.dims[axis] for x in xs], axis))
+SLICE = Op(
+    "slice",
+    _slice_spec,
+    lambda g, y, x, starts, sizes, steps: [unslice(g, x.dims, starts, steps)],
+    axes=_slice_axes,
+    view=True,
+)
+PAD = Op("pad", _pad_spec, lambda g, y, x, padding, value: [unpadded(g, padding, x.dims)], axes=_pad_axes)
+FLIP: Op = Op("flip", base.same_spec, lambda g, y, x, axes: [FLIP(g, axes=axes)], axes=lambda x, axes: along(axes, x))
+CONCAT = Op(
+    "concat",
+    _concat_spec,
+    lambda g, y, *parts, axis: split(g, [x.dims[axis] for x in parts], axis),
+    axes=lambda *parts, axis: along([axis], *parts),
+)
 SPLIT = Op("split", _split_spec, _split_gradient, _split)
-ARANGE = Op("arange", lambda size: ((size,), "int64"))
+ARANGE = Op("arange", lambda size: ((size,), "int64"), base.no_gradient, axes=lambda size: Signature([], [[Mixed()]]))
 
 
 def reshape(var: Operand, new_shape: Shape | Size, name: str | None = None) -> Tensor:

@@ -7,6 +7,7 @@ from typing import Any
 from nnwrap.core import settings
 from nnwrap.errors import ShapeError
 from nnwrap.graph import Dims, Op, Size, Spec, Tensor
+from nnwrap.graph.axes import BATCH, CHANNELS, HEIGHT, IMAGE, WIDTH, Labels, Mixed, Signature
 from nnwrap.graph.dims import larger
 from nnwrap.ops import base, shapes
 from nnwrap.ops.base import Operand
@@ -84,15 +85,22 @@ def _fold(x: Tensor, size: Dims, strides: Pair, dilation: Pair) -> Tensor:
     return sum(cells[1:], cells[0])
 
 
+_CELLS: Labels = (BATCH, HEIGHT, WIDTH, Mixed(), Mixed(), CHANNELS)
 # UNFOLD gives every window: (batch, rows, columns, window height, window width, channels). FOLD adds them back.
 UNFOLD = Op(
-    "unfold", _unfold_spec, lambda g, y, x, window, **attrs: [FOLD(g, size=x.dims[1:3], **attrs)], _unfold, view=True
+    "unfold",
+    _unfold_spec,
+    lambda g, y, x, window, **attrs: [FOLD(g, size=x.dims[1:3], **attrs)],
+    _unfold,
+    axes=lambda x, **_: Signature([IMAGE], [_CELLS]),
+    view=True,
 )
 FOLD: Op = Op(
     "fold",
     lambda x, size, **_: ((x.dims[0], *size, x.dims[5]), x.dtype),
     lambda g, y, x, size, **attrs: [UNFOLD(g, window=x.dims[3:5], **attrs)],
     _fold,
+    axes=lambda x, **_: Signature([_CELLS], [IMAGE]),
 )
 
 

@@ -1,7 +1,7 @@
 """Gradients gathered over several calls, weighted so that they give the step of one large batch."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from nnwrap import ops
 from nnwrap.graph import Dim, Operation, Tensor, Variable
@@ -11,10 +11,7 @@ from nnwrap.ops import base
 from nnwrap.ops.arithmetic import ADD
 from nnwrap.ops.rows import as_rows
 from nnwrap.ops.scatter import PUT
-from nnwrap.optimizers.slots import Slots
-
-if TYPE_CHECKING:
-    from nnwrap.optimizers.optimizer import Optimizer
+from nnwrap.optimizers.slots import SlotOwner, Slots
 
 Gradients = dict[Variable, Tensor]
 
@@ -75,12 +72,12 @@ def shares(loss: Tensor, gradients: Gradients) -> list[Share]:
     return [Share(rest, first_count), *found]
 
 
-def _sum_slot(optimizer: "Optimizer", variable: Variable, number: int) -> Variable:
+def _sum_slot(optimizer: SlotOwner, variable: Variable, number: int) -> Variable:
     """It holds the weighted mean of a share's gradients so far, times the number of calls."""
     return Slots(optimizer, variable).slot(numbered("sum", number))
 
 
-def _touched_slots(optimizer: "Optimizer", gradients: Gradients) -> dict[Variable, Variable]:
+def _touched_slots(optimizer: SlotOwner, gradients: Gradients) -> dict[Variable, Variable]:
     sparse = [variable for variable, g in gradients.items() if optimizer.is_sparse(variable) and as_rows(g)]
     return {v: Slots(optimizer, v).slot("touched", False, v.shape[:1], "bool") for v in sparse}
 
@@ -92,7 +89,7 @@ def _means(sums: Sequence[Mapping[Variable, Tensor]], calls: Tensor) -> Gradient
     return {variable: total / ops.cast(calls, total.dtype) for variable, total in totals.items()}
 
 
-def accumulated(optimizer: "Optimizer", gradients: Gradients, parts: Sequence[Share]) -> Accumulated:
+def accumulated(optimizer: SlotOwner, gradients: Gradients, parts: Sequence[Share]) -> Accumulated:
     """Add one call's gradients, of which `parts` are the shares, to those that are pending."""
     calls = optimizer.state("calls", (), 0, "int64")
     totals: dict[Variable, Tensor] = {calls: calls + 1}
@@ -119,7 +116,7 @@ def accumulated(optimizer: "Optimizer", gradients: Gradients, parts: Sequence[Sh
     return Accumulated(_means(sums, calls + 1), due, writes, touched)
 
 
-def pending(optimizer: "Optimizer", gradients: Gradients, parts: Sequence[Share]) -> Accumulated:
+def pending(optimizer: SlotOwner, gradients: Gradients, parts: Sequence[Share]) -> Accumulated:
     """What calls like that one have left pending, to be applied without another."""
     calls, touched = optimizer.state("calls", (), 0, "int64"), _touched_slots(optimizer, gradients)
     sums = [{v: _sum_slot(optimizer, v, number) for v in share.gradients} for number, share in enumerate(parts)]

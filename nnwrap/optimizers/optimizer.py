@@ -2,11 +2,12 @@
 
 import inspect
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from nnwrap import ops
+from nnwrap.constraints import Constraint
 from nnwrap.core import dtypes
 from nnwrap.core.fields import Count, NonNegative, Rate, read
 from nnwrap.core.registry import BUILT_IN
@@ -15,17 +16,26 @@ from nnwrap.graph import Operation, Tensor, Variable, names, nested
 from nnwrap.graph.walk import ordered, sources
 from nnwrap.node import ModelNode
 from nnwrap.ops import mode
+from nnwrap.ops.autodiff import gradient_pairs
 from nnwrap.ops.rows import as_rows
 from nnwrap.ops.scatter import fits
 from nnwrap.optimizers import accumulation, refusal
 from nnwrap.optimizers.schedules import Schedule
 from nnwrap.optimizers.slots import Slots, constrained, with_master_copy
-from nnwrap.pruning import mask_of
-from nnwrap.regularizers import penalties
+from nnwrap.pruning import mask_of, with_mask
+from nnwrap.regularizers import penalties_on
 from nnwrap.session import Session
 from nnwrap.storage import select_names
 
 Pairs = Iterable[tuple[Tensor | None, Variable]]
+
+
+class StepContext(NamedTuple):
+    """What a Network tells its own optimizer, in place of what the variables and the graph would say."""
+
+    trained: Container[Variable]
+    masks: Mapping[Variable, Variable]  # of the pruned variables
+    statistics: Mapping[Variable, Tensor]  # the layers' own new values in this step
 
 
 class Optimizer(ModelNode, abstract=True):
@@ -49,6 +59,28 @@ class Optimizer(ModelNode, abstract=True):
     weight_decay: NonNegative = 0.0
     no_decay: list[str] | None = None
     average_decay: Rate | None = None
+    _context: StepContext | None = None
+
+    def use_context(self, context: StepContext) -> None:
+        """Build later steps for a Network, which has its own choice of frozen variables and its own masks."""
+        self._context = context
+
+    @property
+    def trained_variables(self) -> frozenset[Variable]:
+        """The variables that a step has been built for."""
+        return getattr(self, "_trained", frozenset())
+
+    def _trains(self, variable: Variable) -> bool:
+        return variable in self._context.trained if self._context else variable.trainable
+
+    def _mask_of(self, variable: Variable) -> Variable | None:
+        return (self._context.masks if self._context else {}).get(variable, mask_of(variable))
+
+    def _constraints_of(self, variable: Variable) -> Sequence[Constraint]:
+        mask = self._mask_of(variable)
+        return (
+            variable.constraints if mask is mask_of(variable) or mask is None else with_mask(variable.constraints, mask)
+        )
 
     @property
     def rate_variable(self) -> Variable:
@@ -129,7 +161,9 @@ class Optimizer(ModelNode, abstract=True):
         given = self.signature().bind(*self._bound(args, kwargs), **kwargs).arguments
         loss, wrt = ops.base.as_tensor(given["loss"]), given.get("wrt")
         wrt = [x for x in sources([loss]) if isinstance(x, Variable)] if wrt is None else nested.leaves(wrt)
-        pairs = ops.compute_gradient(sum(penalties(wrt), loss), wrt)
+        trained = [x for x in dict.fromkeys(wrt) if isinstance(x, Variable) and self._trains(x)]
+        others = [x for x in wrt if not isinstance(x, Variable)]  # `_usable` says what is wrong with those
+        pairs = gradient_pairs(sum(penalties_on(trained), loss), list(dict.fromkeys(wrt)), {*trained, *others})
         with names.variable_scope(self.build_record.outer):  # so that get_grad finds them beside the optimizer
             for gradient, variable in pairs:
                 if gradient is not None:
@@ -157,9 +191,10 @@ class Optimizer(ModelNode, abstract=True):
             return self._update(pending.gradients, {variable: variable for variable in statistics}, pending)
 
     def _step(self, pairs: list[tuple[Tensor | None, Variable]], loss: Tensor | None) -> Operation:
-        gradients, losses = _usable(pairs), [] if loss is None else [loss]
+        gradients, losses = _usable(pairs, self._trains), [] if loss is None else [loss]
         self._undecayed = set(select_names([variable.name for _, variable in pairs], self.no_decay or []))
-        statistics = {} if self.average_decay is None else _statistics([*losses, *gradients.values()])
+        self._trained = self.trained_variables.union(gradients)
+        statistics = {} if self.average_decay is None else self._statistics([*losses, *gradients.values()])
         checks = [*map(refusal.finite_loss, losses), self._checked(gradients)]
         if self.accumulate == 1:
             update = self._update(gradients, statistics, None)
@@ -199,11 +234,10 @@ class Optimizer(ModelNode, abstract=True):
                 raise ConfigError(f"its step writes to {write.variable.name!r} twice. Combine the two assignments.")
             values[write.variable] = write.value
         for variable in gradients:
-            variable.optimized = True
             if variable in values:
                 values |= with_master_copy(self, variable, values[variable])
-            if variable.constraints and variable in values:
-                values[variable] = constrained(variable, values[variable], self._touched.get(variable))
+            if variable in values and (constraints := self._constraints_of(variable)):
+                values[variable] = constrained(variable, constraints, values[variable], self._touched.get(variable))
         if self.average_decay is not None:
             for variable, new in ({v: values.get(v, v) for v in gradients} | dict(statistics)).items():
                 values |= self._averaged(variable, new)
@@ -219,7 +253,7 @@ class Optimizer(ModelNode, abstract=True):
         average, started = slots.slot("average"), slots.slot("averaged", False, (), "bool")
         self._averages = self.averages() | {variable: average}
         value = ops.where(started, new + (average - new) * self.average_decay, new)
-        mask = mask_of(variable)  # or a pruned weight would linger in its average
+        mask = self._mask_of(variable)  # or a pruned weight would linger in its average
         return {average: value if mask is None else ops.where(mask, value, 0), started: ops.constant(True)}
 
     def _clipped(self, gradients: dict[Variable, Tensor]) -> dict[Variable, Tensor]:
@@ -232,20 +266,20 @@ class Optimizer(ModelNode, abstract=True):
             pairs = ops.clip_grads_by_global_norm(pairs, self.global_clip_norm)
         return {variable: gradient for gradient, variable in pairs}
 
+    def _statistics(self, roots: list[Tensor]) -> dict[Variable, Tensor]:
+        """The new values of the floats that layers update themselves in a training run of these tensors."""
+        attached = mode.new_values(mode.attached_writes(ordered(roots, follow=mode.follow(True)), True))
+        new = attached | dict(self._context.statistics if self._context else {})
+        return {v: value for v, value in new.items() if v.dtype in dtypes.FLOATS and v.role == "state"}
 
-def _statistics(roots: list[Tensor]) -> dict[Variable, Tensor]:
-    """The new values of the floats that layers update themselves in a training run of these tensors."""
-    new = mode.new_values(mode.attached_writes(ordered(roots, follow=mode.follow(True)), True))
-    return {v: value for v, value in new.items() if v.dtype in dtypes.FLOATS and not v.carried and not v.trainable}
 
-
-def _usable(pairs: Pairs) -> dict[Variable, Tensor]:
+def _usable(pairs: Pairs, trains: Callable[[Variable], bool]) -> dict[Variable, Tensor]:
     """The first gradient of each trainable variable that has one."""
     gradients: dict[Variable, Tensor] = {}
     for gradient, variable in pairs:
         if not isinstance(variable, Variable):
             raise ConfigError(f"an optimizer takes (gradient, variable) pairs, but {variable!r} is not a variable")
-        if gradient is not None and variable.trainable:
+        if gradient is not None and trains(variable):
             gradient = ops.base.as_tensor(gradient, variable.dtype)
             if not fits(gradient.dims, variable.dims):
                 raise ShapeError(f"a gradient of shape {gradient.shape} does not fit {variable}")

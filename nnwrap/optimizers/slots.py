@@ -1,8 +1,12 @@
 """One variable's view of a step: its value and its optimizer state, whole or by the touched rows."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import Protocol
+
+from numpy.typing import DTypeLike
 
 from nnwrap import ops
+from nnwrap.constraints import Constraint
 from nnwrap.core import dtypes
 from nnwrap.graph import Operation, Tensor, Variable
 from nnwrap.ops.arithmetic import ADD, SUBTRACT
@@ -10,8 +14,21 @@ from nnwrap.ops.base import CAST
 from nnwrap.ops.indexing import TAKE
 from nnwrap.ops.scatter import PUT
 
-if TYPE_CHECKING:
-    from nnwrap.optimizers.optimizer import Optimizer
+
+class SlotOwner(Protocol):
+    """What the stages of a step need of their optimizer."""
+
+    accumulate: int
+
+    @property
+    def rate(self) -> Tensor:
+        """This step's learning rate."""
+
+    def state(self, slot: str, shape: Sequence[int], initializer: float, dtype: DTypeLike) -> Variable:
+        """One of its own variables, made on first use."""
+
+    def is_sparse(self, variable: Variable) -> bool:
+        """Whether a row gradient of this variable updates just its rows."""
 
 
 def where_rows(touched: Tensor | None, new: Tensor, old: Tensor) -> Tensor:
@@ -27,7 +44,7 @@ class Slots:
     """
 
     def __init__(
-        self, optimizer: "Optimizer", variable: Variable, rows: Tensor | None = None, touched: Tensor | None = None
+        self, optimizer: SlotOwner, variable: Variable, rows: Tensor | None = None, touched: Tensor | None = None
     ) -> None:
         self.optimizer, self.variable, self.rows, self.touched = optimizer, variable, rows, touched
         self.dtype = dtypes.accumulator(variable.dtype)
@@ -45,11 +62,12 @@ class Slots:
         """The touched rows of a variable, or all of it."""
         return variable if self.rows is None else TAKE(variable, self.rows, axis=0)
 
-    def slot(self, name: str, start: float = 0, shape: Any = None, dtype: Any = None) -> Variable:
+    def slot(
+        self, name: str, start: float = 0, shape: Sequence[int] | None = None, dtype: DTypeLike | None = None
+    ) -> Variable:
         """The variable behind a slot; by default, of the trained variable's shape."""
         shape = self.variable.shape if shape is None else shape
-        slot: Variable = self.optimizer.state(f"{self.variable.name}/{name}", shape, start, dtype or self.dtype)
-        return slot
+        return self.optimizer.state(f"{self.variable.name}/{name}", shape, start, dtype or self.dtype)
 
     def read(self, name: str, start: float = 0) -> Tensor:
         """A slot's value before this step. It begins at `start`."""
@@ -76,7 +94,7 @@ def _uncast(x: Tensor) -> Tensor:
     return x.node.inputs[0] if x.node and x.op is CAST else x
 
 
-def with_master_copy(optimizer: "Optimizer", variable: Variable, value: Tensor) -> dict[Variable, Tensor]:
+def with_master_copy(optimizer: SlotOwner, variable: Variable, value: Tensor) -> dict[Variable, Tensor]:
     """A half-precision write of `variable - change` that bypassed Slots, done again through them."""
     node = _uncast(value).node
     if variable.dtype == dtypes.accumulator(variable.dtype) or not node or node.op not in (ADD, SUBTRACT):
@@ -88,14 +106,14 @@ def with_master_copy(optimizer: "Optimizer", variable: Variable, value: Tensor) 
     return {write.variable: write.value for write in Operation(slots.operations).writes}
 
 
-def constrained(variable: Variable, value: Tensor, touched: Tensor | None) -> Tensor:
+def constrained(variable: Variable, constraints: Sequence[Constraint], value: Tensor, touched: Tensor | None) -> Tensor:
     """A variable's new value after its constraints. If they allow it, a sparse step's other rows stay as they are."""
-    by_row = all(each.by_row(variable.n_dim) for each in variable.constraints)
+    by_row = all(each.by_row(variable.n_dim) for each in constraints)
     if by_row and value.node and value.op is PUT:
         table, index, rows = value.node.inputs
-        for constraint in variable.constraints:
+        for constraint in constraints:
             rows = constraint.build_rows(rows, index)
         return PUT(table, index, rows)
-    for constraint in variable.constraints:
+    for constraint in constraints:
         value = constraint.build(value)
     return where_rows(touched if by_row else None, value, variable)

@@ -10,7 +10,7 @@ from nnwrap.training import Callback, Network
 from nnwrap.training.callbacks import Logs
 
 
-class TensorBoard(Callback):
+class TensorBoard(Callback[Network]):
     """Writes the graph, each epoch's results, and every `seconds` those of the epoch so far, to `logdir`.
 
     All are written at `net.step`, so a second or resumed fit goes on with the same curves. With `histograms`,

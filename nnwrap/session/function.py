@@ -1,11 +1,13 @@
 """One kind of run as a callable: it checks its feeds, and compiles once for each set of shapes."""
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from nnwrap.backends.base import FailedCheckError, InterruptedWriteError, Runner, Started
+from nnwrap.backends.base import Runner, Started
+from nnwrap.backends.codegen import FailedCheckError, InterruptedWriteError
 from nnwrap.compiler import Program, make_program
 from nnwrap.compiler.commit import AFTER_A_FAILURE, HALTED
 from nnwrap.compiler.lowering import HostCheck
@@ -15,17 +17,14 @@ from nnwrap.core.interrupts import Uninterrupted
 from nnwrap.errors import BackendError, CheckError, Error, FeedError, NotFiniteError
 from nnwrap.graph import Node, Tensor, nested
 from nnwrap.ops.random import RUN_KEY, key_of
+from nnwrap.session.store import VariableStore
 from nnwrap.transforms.request import Request, label
 
-if TYPE_CHECKING:
-    from nnwrap.session.session import Session
-
 MOST_SHAPES = 32
-_REPEATED_WORK = 10**9  # multiplications in one call: a few tens of milliseconds
 _INT64, _UINT64 = np.dtype(np.int64), np.dtype(np.uint64)
 
 
-def _refusal(check: Node, value: Any, last: int, prefix: str = "") -> CheckError:
+def _refusal(check: Node, value: object, last: int, prefix: str = "") -> CheckError:
     origin, message = check.origin, check.attrs["message"].replace("{value}", str(value)).replace("{last}", str(last))
     if explain := check.attrs.get("explain"):
         origin, message = explain(origin, value)
@@ -34,21 +33,21 @@ def _refusal(check: Node, value: Any, last: int, prefix: str = "") -> CheckError
     return error
 
 
-def _judged(verdict: Any, checks: list[Node]) -> CheckError:
-    """The error of a verdict that is a failure."""
-    if verdict[0] == AFTER_A_FAILURE:
+def _check_error(status: Sequence[float], checks: list[Node]) -> CheckError:
+    """The error for a `commit.check_status` that shows a failure."""
+    if status[0] == AFTER_A_FAILURE:
         return CheckError("a run that was started before this one failed a check, so this one changed nothing")
-    check = checks[int(verdict[0]) - 1]
+    check = checks[int(status[0]) - 1]
     exact = check.inputs[2].dtype not in dtypes.FLOATS
-    return _refusal(check, int(verdict[1]) if exact else verdict[1], check.attrs["last"])
+    return _refusal(check, int(status[1]) if exact else status[1], check.attrs["last"])
 
 
-def _largest(array: Array) -> Any:
+def _largest(array: Array) -> int:
     """The largest value or 0. For a small batch, Python is done before NumPy has begun."""
-    return max(array.ravel().tolist(), default=0) if array.size <= 64 else np.maximum.reduce(array, None)
+    return max(array.ravel().tolist(), default=0) if array.size <= 64 else int(np.maximum.reduce(array, None))
 
 
-def as_feed(value: Any, feed: Tensor) -> Array:
+def as_feed(value: object, feed: Tensor) -> Array:
     """`value` in the dtype of the tensor that it is fed to."""
     try:
         return dtypes.convert(value, feed.dtype)
@@ -59,55 +58,55 @@ def as_feed(value: Any, feed: Tensor) -> Array:
 class Function:
     """What `Session.function` returns. Call it with one array for each of its inputs."""
 
-    def __init__(self, session: "Session", request: Request, outputs: Any) -> None:
-        self.session, self.request, self.outputs = session, request, outputs
+    def __init__(self, store: VariableStore, request: Request, outputs: Any) -> None:
+        self.store, self.request, self.outputs = store, request, outputs
         self._single = isinstance(outputs, Tensor)
         self._dtypes = [dtypes.to_numpy(feed.dtype) for feed in request.feeds]
-        self._compiled: dict[Any, tuple[Program, Runner]] = {}
-        self._last: tuple[Any, Any] = None, None
+        self._compiled: dict[Hashable, tuple[Program, Runner]] = {}
+        self._last: tuple[Hashable, Program] | None = None
 
-    def __call__(self, *values: Any) -> Any:
+    def __call__(self, *values: ArrayLike) -> Any:
         """Run once. The results are nested like the outputs."""
         results: Any = self._run(values, None, True)
         return results[0] if self._single else nested.like(self.outputs, results)
 
-    def run(self, values: Sequence[Any], repeats: int | None = None) -> Sequence[Array]:
+    def run(self, values: Sequence[ArrayLike], repeats: int | None = None) -> Sequence[Array]:
         """The flat list of results. With `repeats`, several runs in one call, on stacked values.
 
         If one of those fails a check, the runs before it stand, and the error's `completed` has their results.
         """
         return self._run(values, repeats, True)  # type: ignore[return-value]
 
-    def start(self, values: Sequence[Any], repeats: int | None = None) -> Started:
+    def start(self, values: Sequence[ArrayLike], repeats: int | None = None) -> Started:
         """`run`, but a GPU may return a function that waits for the list. Until then `values` must not change.
 
         Call those functions in order. If one raises a CheckError, the runs started after it have changed nothing.
         """
         return self._run(values, repeats, False)
 
-    def _run(self, values: Sequence[Any], repeats: int | None, wait: bool) -> Started:
+    def _run(self, values: Sequence[ArrayLike], repeats: int | None, wait: bool) -> Started:
         feeds = self.arrays(values)
-        session = self.session
-        if repeats and session.backend.eager:
+        store = self.store
+        if repeats and store.backend.eager:
             return self._in_turn(feeds, repeats)
-        with session.lock:
+        with store.lock:
             program, run = self._prepared(feeds, repeats)
             for check in program.host_checks:
                 self._check_on_host(check, feeds[program.feeds.index(check.feed)])
-            if session.fault:
-                raise BackendError(session.fault)
+            if store.fault:
+                raise BackendError(store.fault)
             training = self.request.training
             if program.keys:
                 feeds += [self._keys(key, repeats) for key in program.keys]
             if not (program.written or program.checks or training):
-                session.other_step += (repeats or 1) if program.keys else 0
+                store.other_step += (repeats or 1) if program.keys else 0
                 try:
-                    results = run(session.values, feeds)
+                    results = run(store.values, feeds)
                     return results() if callable(results) and wait else results
                 except InterruptedWriteError as interruption:  # it has nothing to write
                     raise interruption.__cause__ or interruption from None
             with Uninterrupted():
-                results = self._guarded(program, run, session.values, feeds)
+                results = self._guarded(program, run, store.values, feeds)
                 first = self._step()
                 self._set_step(program, first + (repeats or 1))
                 if not callable(results):
@@ -115,7 +114,7 @@ class Function:
                 waiting = results
 
                 def finish() -> Sequence[Array]:
-                    with session.lock, Uninterrupted():
+                    with store.lock, Uninterrupted():
                         return self._accepted(program, first, repeats, self._guarded(program, waiting))  # type: ignore[arg-type]
 
                 return finish() if wait else finish
@@ -132,79 +131,74 @@ class Function:
         return [np.stack(each) for each in zip(*results, strict=True)]
 
     def _step(self) -> int:
-        return self.session.step if self.request.training else self.session.other_step
+        return self.store.step if self.request.training else self.store.other_step
 
     def _set_step(self, program: Program, step: int) -> None:
         if self.request.training:
-            self.session.step = step
+            self.store.step = step
         elif program.keys:
-            self.session.other_step = step
+            self.store.other_step = step
 
     def _accepted(self, program: Program, first: int, repeats: int | None, results: Sequence[Array]) -> Sequence[Array]:
-        """The outputs of the runs that began at step `first`, unless a compiled backend's verdict is a failure."""
-        if not program.checks or self.session.backend.eager:
+        """The outputs of the runs that began at step `first`, unless a compiled backend's status is a failure."""
+        if not program.checks or self.store.backend.eager:
             return results
-        *outputs, verdicts = results
-        if not (verdicts[:, 0].any() if repeats else verdicts[0]):
+        *outputs, statuses = results
+        if not (statuses[:, 0].any() if repeats else statuses[0]):
             return outputs
-        done = int(np.flatnonzero(verdicts[:, 0])[0]) if repeats else 0
+        done = int(np.flatnonzero(statuses[:, 0])[0]) if repeats else 0
         self._set_step(program, min(first + done, self._step()))
         if HALTED in program.written:
-            self.session.initialize(HALTED, reset=True)
-        error = _judged(verdicts[done] if repeats else verdicts, program.checks)
+            self.store.initialize([HALTED], reset=True)
+        error = _check_error((statuses[done] if repeats else statuses).tolist(), program.checks)
         error.completed = [y[:done] for y in outputs] if done else []
         raise error
 
     def _program(self, shapes: Sequence[tuple[int, ...]], repeated: bool = False) -> Program:
-        backend = self.session.backend
+        backend = self.store.backend
         key = tuple(shapes), not backend.eager and (repeated or backend.gpu is not None)
-        if self._last[0] != key:
-            self._last = key, make_program(self.request, shapes, backend, self.session.debug, chained=key[1])
-        return self._last[1]  # type: ignore[no-any-return]
+        if self._last is None or self._last[0] != key:
+            self._last = key, make_program(self.request, shapes, backend, self.store.debug, chained=key[1])
+        return self._last[1]
 
-    def useful_repeats(self, values: Sequence[Any]) -> int:
+    def useful_repeats(self, values: Sequence[ArrayLike]) -> int:
         """How many runs on values like these are worth making in one call."""
-        if self.session.backend.eager:
+        if self.store.backend.eager:
             return 1
         program = self._program([x.shape for x in self.arrays(values)])
         if any(check.path for check in program.host_checks):
             return 1
-        if self.session.backend.gpu is not None:  # one transfer and one wait then serve many steps
-            return max(30 * _REPEATED_WORK // max(program.work(), 1), 1)
-        if any(step.op.name.startswith("conv") for step in program.block.steps):
-            return 1  # inside a loop, XLA's convolutions on a CPU are ten times as slow
-        repeats = _REPEATED_WORK // max(program.work(), 1)
-        return repeats if repeats >= 4 else 1
+        return self.store.backend.steps_per_call(program)
 
-    def checker(self, values: Sequence[Any]) -> Callable[[Sequence[Any]], None]:
+    def checker(self, values: Sequence[ArrayLike]) -> Callable[[Sequence[ArrayLike]], None]:
         """A function that checks the dtypes and indices in any number of rows that are like `values`."""
         program = self._program([x.shape for x in self.arrays(values)])
 
-        def check_rows(rows: Sequence[Any]) -> None:
+        def check_rows(rows: Sequence[ArrayLike]) -> None:
             feeds = self.arrays(rows)
             for check in (check for check in program.host_checks if not check.path):
                 self._check_on_host(check, feeds[program.feeds.index(check.feed)])
 
         return check_rows
 
-    def arrays(self, values: Sequence[Any]) -> list[Array]:
+    def arrays(self, values: Sequence[ArrayLike]) -> list[Array]:
         """The values in the dtypes of their inputs."""
         if len(values) != len(self._dtypes):
             names = ", ".join(feed.name or "unnamed" for feed in self.request.feeds)
             raise FeedError(f"expected {len(self._dtypes)} values ({names}), got {len(values)}")
-        feeds = list(values)
+        feeds: list[Any] = list(values)
         for i, value in enumerate(values):
             if type(value) is not np.ndarray or value.dtype is not self._dtypes[i]:
                 feeds[i] = as_feed(value, self.request.feeds[i])
         return feeds
 
-    def _key(self, feeds: list[Array], repeats: int | None) -> Any:
+    def _key(self, feeds: list[Array], repeats: int | None) -> Hashable:
         return repeats, *[x.shape for x in feeds]
 
     def _compile(self, shapes: Sequence[tuple[int, ...]], repeats: int | None) -> tuple[Program, Runner]:
         program = self._program(shapes, repeats is not None)
-        self.session.initialize(program.written + program.read)
-        return program, self.session.backend.runner(program, repeats)
+        self.store.initialize(program.written + program.read)
+        return program, self.store.backend.runner(program, repeats)
 
     def _prepared(self, feeds: list[Array], repeats: int | None) -> tuple[Program, Runner]:
         key = self._key(feeds, repeats)
@@ -219,7 +213,7 @@ class Function:
 
     def _check_on_host(self, check: HostCheck, index: Array) -> None:
         for node in check.path:
-            [index] = self.session.backend.evaluate(node, [index])
+            [index] = self.store.backend.evaluate(node, [index]) or ()
         size, ignore = check.node.attrs["size"], check.node.attrs["ignore"]
         # Seen as unsigned, a negative index is too large, so one pass checks both ends.
         if index.dtype != _INT64 or _largest(index.view(_UINT64)) >= size:
@@ -230,22 +224,18 @@ class Function:
                 raise _refusal(check.node, wrong[0], size - 1, f"in {label(check.feed)}, ")
 
     def _keys(self, key: Tensor, repeats: int | None) -> Array:
-        session, training = self.session, self.request.training
-        seed, step = session.seed if key is RUN_KEY else None, self._step()
+        store, training = self.store, self.request.training
+        seed, step = store.seed if key is RUN_KEY else None, self._step()
         keys = [key_of(seed, training, step + i) for i in range(repeats or 1)]
         return np.array(keys if repeats else keys[0], np.int64)
 
-    def _guarded(self, program: Program, call: Callable[..., Started], *args: Any) -> Started:
+    def _guarded(self, program: Program, call: Callable[..., Started], *args: object) -> Started:
         try:
             return call(*args)
         except FailedCheckError as failure:
-            raise _judged(failure.args[0], program.checks) from None
+            raise _check_error(failure.args[0], program.checks) from None
         except InterruptedWriteError as interruption:
-            error: Any = interruption.__cause__
+            error = interruption.__cause__ or interruption
         if program.written:
-            self.session.fault = (
-                f"an earlier run failed while it was writing variables ({type(error).__name__}), so their "
-                "values cannot be trusted. Load them again, or call initialize(reset=True)."
-            )
-            self.session.suspect.update(set(program.written) - {HALTED})
+            self.store.distrust(set(program.written) - {HALTED}, error)
         raise error

@@ -2,37 +2,27 @@
 
 import os
 import secrets
-import threading
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, Self
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, Self
 
 import numpy as np
 
 from nnwrap import storage
 from nnwrap.backends import open_backend
-from nnwrap.backends.distributed import join_team, local_rank
-from nnwrap.core import dtypes, settings
+from nnwrap.backends.distributed import join_process_group, local_rank
+from nnwrap.core import settings
 from nnwrap.core.dtypes import Array
 from nnwrap.core.fields import read
-from nnwrap.core.interrupts import Uninterrupted
-from nnwrap.errors import BackendError, ConfigError, FileError, listed, located
+from nnwrap.errors import ConfigError, FileError, listed, located
 from nnwrap.graph import Operation, Tensor, Variable, names, nested
-from nnwrap.graph.origin import originating
 from nnwrap.ops.scatter import fitted
+from nnwrap.session import formats
 from nnwrap.session.function import Function
+from nnwrap.session.store import VariableStore, is_spoiled
 from nnwrap.storage.contents import FilePath
 from nnwrap.transforms.request import make_request
 
 MOST_FUNCTIONS = 64
-_CLOSED = "this session is closed"
-
-
-def is_spoiled(variable: Variable, array: Array) -> bool:
-    """Whether a weight, or a layer's statistic, is not finite. One that starts at infinity may stay there."""
-    is_weight = variable.trainable or variable.frozen or (variable.origin.layer is not None and not variable.carried)
-    if not is_weight or variable.dtype not in dtypes.FLOATS or np.isfinite(array).all():
-        return False
-    return bool(np.isnan(array).any() or np.isfinite(getattr(variable.initializer, "value", 0)).all())
 
 
 class Session:
@@ -42,8 +32,7 @@ class Session:
     float32, tf32, or bfloat16 for products. With `debug`, a run fails at the first op that gives NaN.
     """
 
-    # Brings another tool's file into our layouts. That needs layers, so the top-level package fills it in.
-    converted: ClassVar[Callable[..., storage.Contents]]
+    converted = staticmethod(formats.converted)
 
     def __init__(
         self,
@@ -53,23 +42,39 @@ class Session:
         precision: str = "float32",
         debug: bool = False,
     ) -> None:
-        self.seed: int = secrets.randbits(32) if seed is None else read(seed, int, "seed")
-        if self.seed < 0:
+        seed = secrets.randbits(32) if seed is None else read(seed, int, "seed")
+        if seed < 0:
             raise ConfigError(f"seed must not be negative, got {seed}")
         name = settings.chosen_backend(backend)
-        self.team = join_team(name)
-        self.backend, self.debug = open_backend(name, device, precision), debug
-        if self.team and device is None and self.backend.count_gpus() > 1:
+        self.process_group = join_process_group(name)
+        self.backend = open_backend(name, device, precision)
+        if self.process_group and device is None and self.backend.count_gpus() > 1:
             self.backend = open_backend(name, f"gpu:{local_rank()}", precision)
         self.graph = names.get_namespace()
-        self.frozen: set[Variable] | None = None  # a Network's own choice, in place of how the variables were built
-        self.step = 0  # training runs so far
-        self.other_step = 0  # other runs that drew random numbers
-        self.values: dict[Variable, Any] = {}
-        self.lock = threading.RLock()
-        self.fault: str | None = None  # why it refuses to run, until the `suspect` variables are set again
-        self.suspect: set[Variable] = set()
-        self._functions: dict[Any, Function] = {}
+        self.store = VariableStore(self.backend, seed, debug)
+        self.lock = self.store.lock
+        self.trained: set[Variable] = set()  # what its functions' training steps write
+        self._functions: dict[Hashable, Function] = {}
+
+    @property
+    def seed(self) -> int:
+        """The seed of the initial values and of all random draws."""
+        return self.store.seed
+
+    @seed.setter
+    def seed(self, seed: int) -> None:
+        self.store.seed = seed
+
+    @property
+    def step(self) -> int:
+        """How many training runs it has made."""
+        return self.store.step
+
+    def share_seed(self) -> None:
+        """Among several workers, all of which must call this: take the first worker's seed."""
+        if group := self.process_group:
+            mine = self.backend.store(np.array([0 if group.rank else self.seed]), None)
+            self.seed = int(self.backend.fetch([group.all_reduce(mine)])[0][0])
 
     def _named(self, kinds: tuple[str, ...], item: Any) -> Any:
         if not isinstance(item, str):
@@ -99,11 +104,12 @@ class Session:
         update = Operation(nested.mapped(lambda each: self._named(("operation",), each), updates))
         pairs = [(self._tensor(old), new) for old, new in (givens or {}).items()]
         replaced = {old: fitted(new, old, getattr(new, "dims", old.dims)) for old, new in pairs}
-        frozen = None if self.frozen is None else frozenset(self.frozen)
-        return Function(self, make_request(feeds, nested.leaves(outputs), update, replaced, training, frozen), outputs)
+        request = make_request(feeds, nested.leaves(outputs), update, replaced, training)
+        self.trained.update(request.writes if update.trains else ())
+        return Function(self.store, request, outputs)
 
     def forget_functions(self) -> None:
-        """Have `run` compile anew, as it must once `frozen`, `debug` or the precision has changed."""
+        """Have `run` compile anew, as it must once `debug` or the precision has changed."""
         with self.lock:
             self._functions.clear()
 
@@ -155,23 +161,10 @@ class Session:
     def initialize(self, variables: Any = None, reset: bool = False) -> None:
         """Give initial values to variables that have none, or with `reset` to all. First use does so too."""
         with self.lock:
-            everything = [*self.values] if variables is None else []
-            for variable in dict.fromkeys(self._variables(variables) + everything):
-                if reset or variable not in self.values:
-                    with originating(variable.origin):
-                        array = variable.initializer.sample(variable.shape, self.seed, variable.name, variable.dtype)
-                    self._store({variable: array})
+            everything = [*self.store.values] if variables is None else []
+            self.store.initialize(self._variables(variables) + everything, reset)
             if reset and variables is None:
-                self.step = self.other_step = 0
-
-    def _store(self, arrays: Mapping[Variable, Array]) -> None:
-        with self.lock, Uninterrupted():
-            if self.fault == _CLOSED:  # or else first use would bring it back with initial values
-                raise BackendError(_CLOSED)
-            for variable, array in arrays.items():
-                self.values[variable] = self.backend.store(array, self.values.get(variable))
-            self.suspect.difference_update(arrays)
-            self.fault = self.fault if self.suspect else None
+                self.store.step = self.store.other_step = 0
 
     def _by_name(self, variables: Any) -> dict[str, Variable]:
         if variables is None:  # a Network may have renamed some since, but here they keep their names
@@ -182,18 +175,11 @@ class Session:
                 raise ConfigError(f"two of these variables are called {variable.name!r}. Pass them in separate calls.")
         return found
 
-    def _value(self, variable: Variable) -> Any:
-        if variable in self.suspect:
-            raise BackendError(self.fault or "")
-        if variable not in self.values:
-            self.initialize(variable)
-        return self.values[variable]
-
     def get_values(self, variables: Any = None) -> dict[str, Array]:
         """Copies of some variables, or of all in the namespace, by full name."""
         with self.lock:
             chosen = self._by_name(variables)
-            return dict(zip(chosen, self.backend.fetch([self._value(x) for x in chosen.values()]), strict=True))
+            return dict(zip(chosen, self.backend.fetch([self.store.native(x) for x in chosen.values()]), strict=True))
 
     def load_dataset(
         self, dataset: Mapping[Any, Any], cast: bool = True, strict: bool = True, variables: Any = None, **options: Any
@@ -207,7 +193,7 @@ class Session:
         matched, report = self._matched(dataset, cast, strict, variables, **options)
         if spoiled := [variable.name for variable, array in matched.items() if is_spoiled(variable, array)]:
             raise FileError(f"these parameters hold NaN or infinity, so nothing was loaded: {listed(spoiled)}")
-        self._store(matched)
+        self.store.write(matched)
         return report
 
     def _matched(
@@ -223,7 +209,7 @@ class Session:
 
     def set_values(self, values: Mapping[Any, Any]) -> None:
         """Set just the given variables, keyed by themselves or by name, to any values. Nothing is recompiled."""
-        self._store(self._matched(values, True, True, list(values))[0])
+        self.store.write(self._matched(values, True, True, list(values))[0])
 
     def load_from_file(
         self,
@@ -236,13 +222,13 @@ class Session:
     ) -> storage.LoadReport:
         """`load_dataset` from a parameter file. `var_names` limits it to those names or patterns.
 
-        `origin` names the backend, theano or tensorflow, that wrote an untagged file of luchador's.
+        `origin` says what wrote another tool's file, where the file itself does not: theano or tensorflow.
         """
         contents = storage.read_file(filepath, optimizer=options.get("variables") is None)
         known, only = self.graph.stores["variable"], options.setdefault("only", var_names)
         with located(str(filepath)):
             choices = {key: options.get(key) for key in ("rename", "only", "skip")}
-            contents = Session.converted(self.graph, contents, origin, **choices)
+            contents = formats.converted(self.graph, contents, origin, **choices)
             if only is None or any(known[name].n_dim == 2 for name in storage.select_names(known, only)):
                 self.check_layout(contents.tags)
             arrays = contents.parameters | {name: x for name, x in contents.optimizer.items() if name in known}
@@ -261,13 +247,12 @@ class Session:
         """A copy of a variable's value as the backend's own kind of tensor."""
         [chosen] = self._variables(variable)
         with self.lock:
-            return self.backend.unwrap(self._value(chosen))
+            return self.backend.unwrap(self.store.native(chosen))
 
     def close(self) -> None:
         """Free the values and the compiled programs. The session cannot run afterwards."""
         with self.lock:
-            self.fault = _CLOSED
-            self.values.clear()
+            self.store.close()
             self._functions.clear()
 
     def __enter__(self) -> Self:
@@ -282,6 +267,6 @@ _sessions: dict[str, Session] = {}
 
 def get_session(key: str = "default") -> Session:
     """The process-wide session of that key, made on first use and again after it is closed."""
-    if key not in _sessions or _sessions[key].fault == _CLOSED:
+    if key not in _sessions or _sessions[key].store.closed:
         _sessions[key] = Session()
     return _sessions[key]

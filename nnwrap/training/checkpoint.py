@@ -1,32 +1,29 @@
-"""A network's whole state as the contents of a file, and back."""
+"""A training state as the contents of a file, and back."""
 
 import json
 import re
 import warnings
 from collections.abc import Container, Mapping
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from nnwrap import pruning, storage
+from nnwrap import storage
 from nnwrap.core.dtypes import Array
 from nnwrap.core.fields import read, read_item
 from nnwrap.errors import ConfigError, Error, FileError
 from nnwrap.graph import names
 from nnwrap.models import Model, make_model, numbering
-from nnwrap.training.loop import Position
+from nnwrap.storage.contents import FilePath
+from nnwrap.training.position import Position
+from nnwrap.training.state import TrainState
 
-if TYPE_CHECKING:
-    from nnwrap.training.held import HeldModel
-
-_BEST = "early stopping/"  # the prefix of the best parameters so far, among the optimizer's arrays
-
-
-_COLLECTED = "unfinished epoch/"  # and of what metrics have collected
+# Among the optimizer's arrays, these are the prefixes of the best parameters so far and of what metrics have collected.
+_BEST, _COLLECTED = "early stopping/", "unfinished epoch/"
 
 
-def _layout(model: Model) -> dict[str, Any]:
+def _layout(model: Model) -> dict[str, object]:
     return {variable.name: variable.spec for variable in model.get_parameters_to_serialize()}
 
 
@@ -39,15 +36,15 @@ def _model_text(model: Model) -> str:
     return text
 
 
-def definition(net: "HeldModel") -> str:
+def definition(state: TrainState) -> str:
     """The model and its `train` section as JSON."""
-    net._definition = net._definition or _model_text(net.model)
-    return f'{{"model": {net._definition}, "train": {json.dumps(net.options.to_config())}}}'
+    state.model_json = state.model_json or _model_text(state.model)
+    return f'{{"model": {state.model_json}, "train": {json.dumps(state.options.to_config())}}}'
 
 
-def _definition(net: "HeldModel") -> str | None:
+def _definition_if_any(state: TrainState) -> str | None:
     try:
-        return definition(net)
+        return definition(state)
     except Error as error:
         warnings.warn(
             f"the file will not describe its model: {error}. To open it, build the network and call restore(path).",
@@ -56,15 +53,9 @@ def _definition(net: "HeldModel") -> str | None:
         return None
 
 
-def optimizer_arrays(net: "HeldModel") -> dict[str, Array]:
-    """The optimizer's state and the pruning masks."""
-    masks = [mask for mask in map(pruning.mask_of, net.variables) if mask is not None]
-    return net._loaded | net.session.get_values([*net._own.stores["variable"].values(), *masks])
-
-
-def column_names(state: Mapping[str, Any]) -> dict[str, list[str]]:
+def column_names(facts: Mapping[str, object]) -> dict[str, list[str]]:
     """The columns of the frames that a saved network has trained on."""
-    return read_item(state, "columns", dict[str, list[str]], {})  # type: ignore[no-any-return]
+    return dict(read_item(facts, "columns", dict[str, list[str]], {}))
 
 
 def renumbered(model: Model, stored: Container[str]) -> dict[str, str]:
@@ -83,68 +74,86 @@ def _in_scopes(name: str, scopes: Mapping[str, str]) -> str:
     return re.sub(f"(?<![^/])({pattern})(?=/)", lambda match: scopes[match[1]], name, count=1) if scopes else name
 
 
-def snapshot(net: "HeldModel", optimizer: bool, described: bool = True) -> storage.Contents:
-    """A copy of the network's state, and unless told otherwise, of its definition."""
-    text, session = _definition(net) if described else None, net.session
+def _training_arrays(state: TrainState) -> dict[str, Array]:
+    """What a lean file leaves out: the optimizer's state, the masks, and what an unfinished fit has gathered."""
+    if state.resumable and state.session.step:  # so that only a lean file has none of the optimizer's arrays
+        state.optimizer_state.rate_variable()
+    arrays = state.optimizer_state.arrays() | state.session.get_values(list(state.all_masks().values()))
+    arrays |= {_BEST + name: array for name, array in state.best.items()}
+    collected = map(np.concatenate, zip(*state.collected, strict=True))
+    return arrays | {f"{_COLLECTED}{i}": array for i, array in enumerate(collected)}
+
+
+def snapshot(state: TrainState, optimizer: bool, described: bool = True) -> storage.Contents:
+    """A copy of the training state, and unless told otherwise, of the model's definition."""
+    text, session, model = _definition_if_any(state) if described else None, state.session, state.model
     with session.lock:
-        state = {
+        facts = {
             "seed": session.seed,
-            "step": session.step,
-            "other_step": session.other_step,
-            "frozen": [variable.name for variable in net.variables if variable in net.frozen],
-            "columns": dict(net.columns.names),
-            "resumable": net.resumable,
-            "position": asdict(net.position),
-            "history": {name: list(values) for name, values in net.history.items()},
+            "step": session.store.step,
+            "other_step": session.store.other_step,
+            "frozen": [variable.name for variable in state.variables if variable in state.frozen],
+            "columns": dict(state.column_names.names),
+            "resumable": state.resumable,
+            "position": asdict(state.position),
+            "history": {name: list(values) for name, values in state.history.items()},
         }
-        arrays = {}
-        if optimizer:
-            if net.resumable and session.step:  # so that only a lean file has none of the optimizer's arrays
-                net._rate()
-            arrays = optimizer_arrays(net) | {_BEST + name: x for name, x in net.best.items()}
-            joined = map(np.concatenate, zip(*net.collected, strict=True))
-            arrays |= {f"{_COLLECTED}{i}": array for i, array in enumerate(joined)}
-        tags = {"backend": session.backend.name, "dtype": net.model.dtype, "conv_format": net.model.conv_format}
-        return storage.Contents(net.get_parameters(), arrays, text, state, tags)
+        tags = {"backend": session.backend.name, "dtype": model.dtype, "conv_format": model.conv_format}
+        arrays = _training_arrays(state) if optimizer else {}
+        return storage.Contents(session.get_values(state.variables), arrays, text, facts, tags)
 
 
-def restore(net: "HeldModel", contents: storage.Contents) -> None:
-    """Put a file's state into a network of the same model. If it does not fit, nothing changes."""
-    state, session, scopes = contents.state, net.session, renumbered(net.model, contents.parameters)
+def _restore_training_arrays(state: TrainState, arrays: dict[str, Array]) -> None:
+    count = sum(name.startswith(_COLLECTED) for name in arrays)
+    state.collected = [[arrays.pop(f"{_COLLECTED}{i}") for i in range(count)]] if count else []
+    state.best = {name.removeprefix(_BEST): arrays.pop(name) for name in list(arrays) if name.startswith(_BEST)}
+    state.session.initialize(list(state.all_masks().values()), reset=True)
+    for variable in state.variables:
+        if (mask := arrays.pop(f"{variable.name}_mask", None)) is not None:
+            state.session.set_values({state.mask_for(variable): mask})
+    state.optimizer_state.load(arrays)
+
+
+def restore(state: TrainState, contents: storage.Contents) -> None:
+    """Put a file's contents into the state of the same model. If they do not fit, nothing changes.
+
+    Steps that were built before must be built again, since the frozen variables and the masks may differ.
+    """
+    facts, session, scopes = contents.state, state.session, renumbered(state.model, contents.parameters)
     parameters = {_in_scopes(name, scopes): array for name, array in contents.parameters.items()}
     arrays = {_in_scopes(name, scopes): array for name, array in contents.optimizer.items()}
     with session.lock:
         session.check_layout(contents.tags)
-        counts = [read_item(state, key, int, 0) for key in ("step", "other_step")]
-        seed, columns = read_item(state, "seed", int, session.seed), column_names(state)
-        frozen = {_in_scopes(name, scopes) for name in read_item(state, "frozen", list[str], [])}
-        resumable = read_item(state, "resumable", bool, True) and (bool(arrays) or not counts[0])
-        history = {
-            name: list(values)
-            for name, values in read(state.get("history", {}), dict[str, list[Any]], "history").items()
-        }
+        step, other_step = (read_item(facts, key, int, 0) for key in ("step", "other_step"))
+        seed, columns = read_item(facts, "seed", int, session.seed), column_names(facts)
+        frozen = {_in_scopes(name, scopes) for name in read_item(facts, "frozen", list[str], [])}
+        resumable = read_item(facts, "resumable", bool, True) and (bool(arrays) or not step)
+        history = read(facts.get("history", {}), dict[str, list[object]], "history")
         try:
-            position = Position(**state.get("position", {}))
+            position = Position(**facts.get("position", {}))
         except TypeError as error:
             raise FileError(f"the stored position in the data is not valid: {error}") from None
-        own = {name: variable.spec for name, variable in net._own.stores["variable"].items()}
-        masks = {f"{variable.name}_mask": (variable.shape, "bool") for variable in net.variables}
+        own = {name: (variable.shape, variable.dtype) for name, variable in state.optimizer_state.variables.items()}
+        masks = {f"{variable.name}_mask": (variable.shape, "bool") for variable in state.variables}
         known = {name: spec for name, spec in (own | masks).items() if name in arrays}
         storage.match_parameters({name: arrays[name] for name in known}, known)  # only to refuse a wrong shape now
-        net.set_parameters(parameters)
-        session.seed, (session.step, session.other_step) = seed, counts
-        net.history, net.position, net.columns.names, net.resumable = history, position, columns, resumable
-        count = sum(name.startswith(_COLLECTED) for name in arrays)
-        net.collected = [[arrays.pop(f"{_COLLECTED}{i}") for i in range(count)]] if count else []
-        net.best = {name.removeprefix(_BEST): arrays.pop(name) for name in list(arrays) if name.startswith(_BEST)}
-        session.initialize([net._own.stores["variable"], list(map(pruning.mask_of, net.variables))], reset=True)
-        if "frozen" in state:
-            net.frozen.clear()
-            net.frozen.update(variable for variable in net.variables if variable.name in frozen)
-        for variable in net.variables:
-            if (mask := arrays.pop(f"{variable.name}_mask", None)) is not None:
-                with net._own:
-                    session.set_values({pruning.attach_mask(variable): mask})
-        net._loaded = arrays
-        net.configure()
-        net._claim_loaded()
+
+        session.load_dataset(parameters, variables=state.variables)  # the last thing that can fail
+        session.seed, session.store.step, session.store.other_step = seed, step, other_step
+        state.history = {name: list(values) for name, values in history.items()}
+        state.position, state.column_names.names, state.resumable = position, columns, resumable
+        if "frozen" in facts:
+            state.frozen = {variable for variable in state.variables if variable.name in frozen}
+        _restore_training_arrays(state, arrays)
+
+
+def load_parameters(state: TrainState, path: FilePath, options: Mapping[str, Any]) -> storage.LoadReport:
+    """Set the model's variables from a file. If that sets them all, the frames' columns come along."""
+    metadata = storage.read_metadata(path)
+    scopes = renumbered(state.model, metadata["parameters"])
+    options = {"rename": scopes, **options} if scopes else options
+    report = state.session.load_from_file(path, variables=state.variables, **options)
+    state.optimizer_state.restart_averages(report.loaded)
+    if len(report.loaded) == len(state.variables):
+        state.column_names.names = column_names(metadata["state"]) or state.column_names.names
+    return report

@@ -58,7 +58,7 @@ class _DataFile:
     def __init__(self, path: str, net: Network, role: str) -> None:
         self.path = path
         roles: dict[str, Mapping[str, Any]]
-        roles = {"x": net.ends.inputs, "y": net.objective.targets, _WEIGHT: net.objective.costs}
+        roles = {"x": net.model_io.inputs, "y": net.trainer.objective.targets, _WEIGHT: net.trainer.objective.costs}
         self.meaningful = {
             key for each, known in roles.items() for keys in _spellings(each, known).values() for key in keys
         }
@@ -151,15 +151,15 @@ def read_data(path: str, net: Network, targets: str | None = None, inputs_only: 
     With `targets`, y comes from that file, and the weights from either.
     """
     files = [_DataFile(path, net, "x")]
-    x = _unwrapped(files[0].columns("x", net.ends.needed if inputs_only else net.ends.inputs))
+    x = _unwrapped(files[0].columns("x", net.model_io.needed if inputs_only else net.model_io.inputs))
     if inputs_only:
         return x, None, None
     if targets is not None:
-        if not net.objective.targets:
+        if not net.trainer.objective.targets:
             raise FeedError(f"{targets}: targets were given, but the model has no cost to take them")
         files.append(_DataFile(targets, net, "y"))
-    y = _unwrapped(files[-1].columns("y", net.objective.targets))
-    return x, y, _unwrapped(_weights(files, net.objective.costs))
+    y = _unwrapped(files[-1].columns("y", net.trainer.objective.targets))
+    return x, y, _unwrapped(_weights(files, net.trainer.objective.costs))
 
 
 def linked_files(path: str) -> list[str]:

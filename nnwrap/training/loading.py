@@ -15,9 +15,9 @@ from nnwrap.graph import names
 from nnwrap.models import get_model_config, make_model
 from nnwrap.models.building import is_model
 from nnwrap.storage.contents import FilePath
-from nnwrap.training import checkpoint, stand_ins
+from nnwrap.training import stand_ins
+from nnwrap.training.model_io import ModelIO
 from nnwrap.training.network import Network
-from nnwrap.training.objective import Ends
 from nnwrap.training.options import Train
 
 
@@ -40,7 +40,7 @@ def _stored_definition(contents: storage.Contents) -> Any:
     return definition
 
 
-def _read(path: FilePath, settings: Mapping[str, Any] | None) -> tuple[Any, Any, storage.Contents | None]:
+def _read(path: FilePath, settings: Mapping[str, object] | None) -> tuple[Any, Any, storage.Contents | None]:
     """The model's config, its `train` section, and the contents of a saved file."""
     with located(str(path)):
         if kind := storage.foreign_kind(path):
@@ -61,10 +61,10 @@ def _network(path: FilePath, config: Any, train: Any, model: Any, **session: Any
             raise ConfigError(
                 "the file holds several models. Build them with nn.make_model(nn.get_model_config(path))."
             )
-        Ends(model)  # so that an unbuilt model is refused with the file's name
+        ModelIO(model)  # so that an unbuilt model is refused with the file's name
     net = Network(model, **session)
     with located(where(config, "train") or str(path)):
-        net._configure(Train.from_config(train))
+        net.trainer.configure(Train.from_config(train))
     return net
 
 
@@ -73,7 +73,7 @@ def _built(path: FilePath, config: Any) -> Any:
         return make_model(config)
 
 
-def check(path: FilePath, settings: Mapping[str, Any] | None = None) -> Any:
+def check(path: FilePath, settings: Mapping[str, object] | None = None) -> Any:
     """The models in a file, built and checked against their `train` section. No framework is imported."""
     config, train, contents = _read(path, settings)
     if contents is not None:
@@ -83,7 +83,7 @@ def check(path: FilePath, settings: Mapping[str, Any] | None = None) -> Any:
     if train is not None and models.output is not None:
         net = _network(path, config, train, models, backend="numpy")
         with located(where(config, "train") or str(path)):
-            net.objective.rehearse()
+            net.trainer.objective.rehearse()
     return models
 
 
@@ -91,17 +91,17 @@ def load(
     path: FilePath,
     backend: str | None = None,
     seed: int | None = None,
-    settings: Mapping[str, Any] | None = None,
+    settings: Mapping[str, object] | None = None,
     device: str | None = None,
     debug: bool = False,
     parameters: FilePath | None = None,
     origin: str | None = None,
-    **options: Any,
+    **options: object,
 ) -> Network:
     """A Network from a YAML model, or from a file that `Network.save` wrote, in a namespace of its own.
 
     `settings` fills a YAML file's placeholders, and `options` override its `train` section. `parameters` is a
-    file to `restore` into the model, such as one of luchador's.
+    file to `restore` into the model, such as another tool's.
     """
     config, train, contents = _read(path, settings)
     with nullcontext() if contents is None else stand_ins.allowed():
@@ -109,8 +109,8 @@ def load(
         net = _network(path, config, train, model, backend=backend, seed=seed, device=device, debug=debug)
     if contents is not None:
         with located(str(path)):
-            checkpoint.restore(net, contents)
-        net._definition = json.dumps(config)
+            net.trainer.restore(contents)
+        net.train_state.model_json = json.dumps(config)
     if options:
         net.configure(**options)
     if parameters is not None:

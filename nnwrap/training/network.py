@@ -1,141 +1,182 @@
-"""Network: a model, a session and a way to train, behind a handful of methods."""
+"""Network: the one object that users hold. It hands each call to a training state, a trainer or a predictor."""
 
 import copy
-import importlib
-import json
-import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from typing import Any, Self
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, Self, TypedDict
 
-import numpy as np
+from numpy.typing import ArrayLike
 
-from nnwrap.backends.distributed import check_alone
+from nnwrap import interchange, storage
+from nnwrap.core.dtypes import Array
 from nnwrap.core.fields import Count, read
-from nnwrap.core.registry import plain
-from nnwrap.data.columns import Columns
-from nnwrap.data.sources import as_arrays, common_rows, in_memory, unequal_rows
-from nnwrap.data.streams import Stream, batch_parts, batches_of, is_stream
-from nnwrap.data.tables import Table
-from nnwrap.errors import ConfigError, Error, FeedError, NotFiniteError, located, suggest
-from nnwrap.graph import Tensor, names, nested
-from nnwrap.graph.state import freezing
-from nnwrap.models import Model, make_model
-from nnwrap.node.wiring import make_io_node
-from nnwrap.session import Function
-from nnwrap.session.data_parallel import SharedFunction
-from nnwrap.storage import Contents
-from nnwrap.training import checkpoint, loop, passes, stand_ins
+from nnwrap.errors import ConfigError, located
+from nnwrap.graph import Variable
+from nnwrap.models import Model, numbering, table
+from nnwrap.optimizers import Optimizer
+from nnwrap.parameters.listing import Patterns
+from nnwrap.session import Session, formats
+from nnwrap.storage.contents import FilePath
+from nnwrap.training import checkpoint, pickling, resuming, stand_ins
 from nnwrap.training.callbacks import Callback, Logs
-from nnwrap.training.held import HeldModel
-from nnwrap.training.objective import Measured
+from nnwrap.training.model_io import ModelIO
 from nnwrap.training.options import Train
-from nnwrap.training.prediction import Predictor, joined
+from nnwrap.training.position import Position
+from nnwrap.training.predictor import Predictor
 from nnwrap.training.progress import Progress
-from nnwrap.transforms.batching import rows_are_independent
-
-_LASTING = ("cost", "optimizer", "metrics", "class_weight", "freeze", "precision")
-_BATCHING = ("batch_size", "shuffle", "validation_split")  # what gives a position in an epoch its meaning
+from nnwrap.training.state import TrainState
+from nnwrap.training.trainer import LASTING, Trainer
 
 
-class Network(HeldModel):
+class _Placement(TypedDict):
+    backend: str
+    device: str
+    debug: bool
+
+
+class Network:
     """A built model that can train, evaluate, predict and save itself.
 
     `options` are the keys of a model file's `train` section: cost, optimizer, metrics, batch_size, epochs and
     so on. `backend`, `seed`, `device` and `debug` are the Session's.
     """
 
-    def _function(self, columns: Columns, kind: str) -> tuple[Function, Measured]:
-        """The function for data of this form. `kind` is train_step, fit, flush, validate (within fit) or evaluate."""
-        key = kind, *[(name, array.ndim, array.shape[1:], array.dtype) for name, array in columns.items()]
-        if key not in self._functions:
-            measured = self.objective.measured(columns)
-            if (kind, id(measured)) not in self._functions:
-                self._functions[kind, id(measured)] = self._new_function(measured, kind), measured
-                self._claim_loaded()
-            self._functions[key] = self._functions[kind, id(measured)]
-        return self._functions[key]  # type: ignore[no-any-return]
+    model: Model
+    """The model, which training never changes. Several networks may share one."""
+    session: Session
+    """The Session that holds its parameters. It can run any tensor of the model."""
 
-    def _new_function(self, measured: Measured, kind: str) -> Function:
-        step = None if kind in ("evaluate", "validate") else self.objective.step(measured)
-        if kind == "flush":  # every worker holds the same gradients, and applies them alone
-            return self.session.function(updates=measured.flush)
-        function = self.session.function(
-            measured.feeds, measured.loss if kind == "train_step" else measured.statistics, step
-        )
-        if kind == "evaluate":
-            return function
-        check_alone(self.session.backend.name)
-        return SharedFunction(function, self.session.team) if self.session.team else function
+    def __init__(
+        self,
+        model: Model,
+        *,
+        backend: str | None = None,
+        seed: int | None = None,
+        device: str | None = None,
+        debug: bool = False,
+        **options: object,
+    ) -> None:
+        if not isinstance(model, Model):
+            raise ConfigError(
+                f"a Network needs one model, such as nn.models.Sequential([...], input); got {model!r:.80}"
+            )
+        self.model, self.model_io = model, ModelIO(model)
+        numbering.renumber(model)
+        with model.namespace:
+            self.session = Session(backend, seed, device, debug=debug)
+        if seed is None:
+            self.session.share_seed()
+        self.train_state = TrainState(model, self.session)
+        self.trainer = Trainer(self.train_state, self.model_io)
+        self.predictor = Predictor(model, self.model_io, self.session, self.train_state.column_names)
+        self.configure(**options)
 
-    def _columns(self, x: Any, y: Any = None, sample_weight: Any = None) -> Columns:
-        return self.columns.arranged(self.objective.columns(x, y, sample_weight))
+    # Where it stands
 
-    def _mixes_rows(self, training: bool = True) -> bool:
-        inputs = [x for x in self.ends.inputs.values() if x.dims]
-        with freezing(self.frozen):
-            return not rows_are_independent(inputs, list(self.ends.outputs.values()), training)
+    @property
+    def seed(self) -> int:
+        """The seed of the initial values, the data's order and all random draws."""
+        return self.session.seed
 
-    def _data(self, x: Any, y: Any = None, sample_weight: Any = None) -> passes.Data:
-        if is_stream(x, y, self.ends.rank) and sample_weight is None:
-            return Stream(x, self._columns, self.ends.rank)
-        columns = as_arrays(self._columns(x, y, sample_weight))
-        if self.ends.is_graph:  # its rows refer to each other by number, so it is one batch
-            return Stream([(columns,)], lambda whole: whole, None)
-        return Table(columns)
+    @property
+    def rank(self) -> int:
+        """This process's number among the workers that train together. Only 0 saves and shows progress."""
+        return self.session.process_group.rank if self.session.process_group else 0
 
-    def _validation(self, given: Any) -> passes.Data:
-        with located("validation_data"):
-            if not isinstance(given, tuple) and (not isinstance(given, list) or is_stream(given, None, None)):
-                return self._data(given)
-            if not 1 <= len(given) <= 3:
-                raise FeedError(f"expected (x,), (x, y) or (x, y, sample_weight); got {len(given)} items")
-            return self._data(*given)
+    @property
+    def step(self) -> int:
+        """How many training steps it has taken."""
+        return self.session.step
 
-    def _check_monitors(self, run: Train, validated: bool, resume: bool) -> None:
-        """Refuse, before an epoch is spent, to watch a value that this fit will not compute."""
-        known = self.objective.labels()
-        known += [f"val_{name}" for name in known if validated]
-        watched = resume and not np.isnan(self.history.get("val_loss", [])[self.position.start :]).all()
-        for rule in filter(None, (run.early_stopping, run.plateau)):
-            if (name := rule.monitor or ("val_loss" if watched else "loss")) not in known:
-                lacking = name.startswith("val_") and not validated
-                hint = "Give validation data, also when resuming." if lacking else suggest(name, known)
-                raise ConfigError(f"cannot monitor {name!r}. {hint}")
+    @property
+    def position(self) -> Position:
+        """Where training stands: `epoch` counts the finished epochs, and `batch` those of the next one."""
+        return self.train_state.position
 
-    def train_step(self, x: Any, y: Any = None, sample_weight: Any = None) -> float:
+    @property
+    def history(self) -> dict[str, list[float]]:
+        """The loss and each metric for every epoch so far, over all calls of `fit`."""
+        return self.train_state.history
+
+    def summary(self) -> None:
+        """Print the layers, their shapes and their parameter counts."""
+        print(table.as_text(self.model, self.get_parameters_to_train()))
+
+    def _repr_html_(self) -> str:
+        return table.as_html(self.model, self.get_parameters_to_train())
+
+    # How it trains
+
+    @property
+    def options(self) -> Train:
+        """Its `train` section. To change that, call `configure`."""
+        return self.train_state.options
+
+    @property
+    def optimizer(self) -> Optimizer:
+        """Its own copy of the optimizer."""
+        return self.train_state.optimizer_state.optimizer
+
+    @property
+    def learning_rate(self) -> float:
+        """The optimizer's rate, before any schedule. Setting it recompiles nothing."""
+        return self.train_state.optimizer_state.learning_rate
+
+    @learning_rate.setter
+    def learning_rate(self, value: float) -> None:
+        self.train_state.optimizer_state.learning_rate = value
+
+    def configure(self, **options: object) -> None:
+        """Change keys of the `train` section for good. A different optimizer starts afresh."""
+        self.trainer.change_options(options)
+        self._forget_functions()
+
+    def _forget_functions(self) -> None:
+        self.predictor.forget_functions()
+        self.session.forget_functions()
+
+    def reset_optimizer(self) -> None:
+        """Start the optimizer afresh: its state, its learning rate and its schedule."""
+        self.trainer.rebuild(fresh=True)
+
+    def freeze(self, patterns: Patterns = None) -> None:
+        """Stop training the variables under some scopes or patterns. Frozen normalization keeps its statistics."""
+        self.trainer.freeze(patterns)
+
+    def unfreeze(self, patterns: Patterns = None) -> None:
+        """Undo `freeze`. The optimizer starts afresh at its current rate, or its first steps would be too large."""
+        self.trainer.unfreeze(patterns)
+
+    def prune(
+        self,
+        patterns: Patterns,
+        fraction: float | None = None,
+        count: int | None = None,
+        scores: Mapping[str, ArrayLike] | None = None,
+    ) -> dict[str, Array]:
+        """Zero the weights with the lowest `scores` (by default, magnitudes) and keep them zero. Returns the masks."""
+        masks = self.train_state.prune(patterns, fraction, count, scores)
+        self.trainer.rebuild()
+        return masks
+
+    # Running it
+
+    def train_step(self, x: object, y: object = None, sample_weight: object = None) -> float:
         """Take one step on one batch, and return its loss before the step."""
-        simple = type(x) is type(y) is np.ndarray and sample_weight is None
-        key = (y.ndim, y.shape[1:], y.dtype, x.shape[:1] == y.shape[:1]) if simple else None
-        columns = None
-        try:
-            if function := self._functions.get(key):
-                return float(function.run((x, y))[0])
-            step = self.step
-            with self.columns.learning(lambda: self.step != step):
-                columns = in_memory(as_arrays(self._columns(x, y, sample_weight)))
-                if common_rows(columns) is None and not self._mixes_rows(training=False):
-                    raise unequal_rows(columns)
-                function = self._function(columns, "train_step")[0]
-                loss = float(function.run(list(columns.values()))[0])
-        except NotFiniteError as error:
-            raise passes.explained(self, error, columns or as_arrays(self._columns(x, y))) from None
-        if simple:
-            self._functions[key] = function
-        return loss
+        return self.trainer.train_step(x, y, sample_weight)
 
     def fit(
         self,
-        x: Any,
-        y: Any = None,
+        x: object,
+        y: object = None,
         *,
-        sample_weight: Any = None,
-        validation_data: Any = None,
-        callbacks: Sequence[Callback] = (),
+        sample_weight: object = None,
+        validation_data: object = None,
+        callbacks: Sequence[Callback[Self]] = (),
         verbose: bool = True,
         resume: bool = False,
         debug: bool = False,
-        **options: Any,
+        **options: object,
     ) -> dict[str, list[float]]:
         """Train for `epochs` more epochs, and return their history. `options` override the `train` section.
 
@@ -145,159 +186,144 @@ class Network(HeldModel):
         that fit's options; `epochs` is then that fit's new total. With `debug`, a step that is refused for
         NaN or infinity names the op at fault.
         """
-        callbacks = [*([Progress()] if verbose else []), *read(callbacks, list[Callback], "callbacks")]
-        if resume and not self.resumable:
-            raise ConfigError(
-                "this network comes from a file without its optimizer's state, such as one saved with "
-                "optimizer=False or made by `average`, so its run cannot go on. Call fit without resume (on the "
-                "command line, give the file as the model, and another --out)."
-            )
-        at, step = self.position, self.step
-        passing = (at.options if resume else {}) | {key: options[key] for key in options if key not in _LASTING}
-        run = self.options.replaced(options | passing)
-        if lasting := {key: options[key] for key in options if key in _LASTING}:
+        hooks = [*([Progress()] if verbose else []), *read(callbacks, list[Callback], "callbacks")]  # type: ignore[type-arg]
+        hooks = [callback for callback in hooks if not (callback.writes and self.rank)]
+        if resume:
+            resuming.check_resumable(self.train_state)
+        self.options.replaced(options)  # so that a wrong option changes nothing
+        if lasting := {key: value for key, value in options.items() if key in LASTING}:
             self.configure(**lasting)
-        with self.columns.learning(lambda: self.step != step), self._debugging(debug):
-            data = self._data(x, y, sample_weight)
-            validation = None if validation_data is None else self._validation(validation_data)
-            self._check_monitors(run, validation is not None or bool(run.validation_split), resume)
-            n_rows = len(data) if isinstance(data, Table) else None
-            until = self._check_start(run, n_rows, resume)
-            batches, validation = loop.prepared(self, data, validation, run)
-            self._begin(run, resume)
-            at.until, at.n_rows = until, n_rows
-            at.options = plain({key: run.args[key] for key in (*_BATCHING, *passing)})
-            first = at.epoch
-            loop.fit(self, batches, validation, run, [each for each in callbacks if not (each.writes and self.rank)])
-        return {name: values[first:] for name, values in self.history.items() if not np.isnan(values[first:]).all()}
-
-    def _check_start(self, run: Train, n_rows: int | None, resume: bool) -> int:
-        """Refuse a fit that could not do what is asked. Returns the epoch at which it is to end."""
-        at = self.position
-        before = self.options.replaced(at.options)
-        same = n_rows == at.n_rows and all(run.args[key] == before.args[key] for key in _BATCHING)
-        if resume and at.batch and not same:
-            raise FeedError(
-                f"the run stopped within an epoch of {at.n_rows} rows in batches of {before.batch_size}, so it can "
-                f"resume only on the same data and batches; got {n_rows} rows in batches of {run.batch_size}"
-            )
-        if resume and at.until and run.epochs == before.epochs:
-            return at.until
-        until = max((at.start if resume else at.epoch) + run.epochs, at.epoch)
-        if until > at.epoch and self._schedule_has_ended():
-            raise ConfigError(
-                "the schedule has taken the learning rate to 0, so more training would change no weight. Call "
-                "net.reset_optimizer() to start it again (--reset-optimizer), or give an optimizer with another "
-                "schedule."
-            )
-        return until
-
-    def _begin(self, run: Train, resume: bool) -> None:
-        at, self.stopping = self.position, False
-        if not resume:
-            loop.restart_epoch(self)
-            at.start, at.blocks, self.best, self.resumable = at.epoch, None, {}, True
-        elif not (run.early_stopping and run.early_stopping.restore_best):
-            self.best = {}
-        elif at.start < at.epoch == at.until and not self.best:
-            self.best = self._weights_and_averages()  # a finished fit has restored its best, which more must beat
+        overrides = {key: value for key, value in options.items() if key not in LASTING}
+        with self._debugging(debug):
+            return self.trainer.fit((x, y, sample_weight), validation_data, overrides, resume, hooks, self)
 
     @contextmanager
     def _debugging(self, debug: bool) -> Iterator[None]:
-        if not debug or self.session.debug:
+        if not debug or self.session.store.debug:
             yield
             return
-        self.session.debug = True
-        self._forget_functions()
+        self._set_debug(True)
         try:
             yield
         finally:
-            self.session.debug = False
-            self._forget_functions()
+            self._set_debug(False)
+
+    def _set_debug(self, debug: bool) -> None:
+        self.session.store.debug = debug
+        self.configure()
 
     def stop(self) -> None:
         """From a callback: end `fit` after this step or epoch."""
-        self.stopping = True
+        self.train_state.stopping = True
 
-    def evaluate(self, x: Any, y: Any = None, *, sample_weight: Any = None, batch_size: int | None = None) -> Logs:
+    def evaluate(
+        self, x: object, y: object = None, *, sample_weight: object = None, batch_size: int | None = None
+    ) -> Logs:
         """The loss and the metrics over all the data, which is given as for `fit`."""
-        data, size = self._data(x, y, sample_weight), read(batch_size, Count | None, "batch_size")
-        return passes.evaluate(self, data, size or self.options.batch_size, "evaluate")
+        return self.trainer.evaluate(x, y, sample_weight, read(batch_size, Count | None, "batch_size"))
 
-    def predict(self, x: Any, *, outputs: Any = None, batch_size: int | None = None) -> Any:
+    def predict(self, x: object, *, outputs: object = None, batch_size: int | None = None) -> Any:
         """The model's output, or the layers or tensors named in `outputs`, for any number of rows.
 
         If the batches of an iterable give rows of different shapes, the result is a list of those rows.
         """
-        usual = self._predictor if outputs is None and batch_size is None and type(x) is np.ndarray else None
-        if usual and x.ndim and len(x) in usual.exact:
-            return usual.once(x)
-        if is_stream(x, None, self.ends.rank):
-            return self._predict_batches(x, outputs, batch_size)
-        columns = as_arrays(self.columns.arranged(self.ends.columns("x", x, self.ends.inputs)))
-        key = "predict", tuple(columns), tuple(nested.paths(outputs).items())
-        with self.session.lock:
-            if key not in self._functions:
-                with self.model.namespace, names.variable_scope(names.VariableScope(False, self.model.scope)):
-                    wanted = self.model.output if outputs is None else nested.mapped(self._output, outputs)
-                feeds = {key: self.ends.inputs[key[1]] for key in columns}
-                self._functions[key] = Predictor(self.session, feeds, wanted, self.columns)
-        if outputs is None and type(x) is np.ndarray:
-            self._predictor = self._functions[key]
-        return self._functions[key](columns, read(batch_size, Count | None, "batch_size"))
+        return self.predictor.predict(x, outputs, batch_size)
 
-    def _predict_batches(self, source: Any, outputs: Any, batch_size: int | None) -> Any:
-        parts = []
-        for number, batch in enumerate(batches_of(source)):
-            with located(f"batch {number}"):
-                parts.append(
-                    self.predict(batch_parts(batch, self.ends.rank)[0], outputs=outputs, batch_size=batch_size)
-                )
-        if not parts:
-            raise FeedError("the data has no rows")
-        return nested.mapped(joined, *parts)
+    # Its values
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+    def get_parameters_to_serialize(self) -> list[Variable]:
+        """Every variable of its model."""
+        return list(self.train_state.variables)
+
+    def get_parameters_to_train(self) -> list[Variable]:
+        """The parameters that it has not frozen."""
+        return self.train_state.trained_variables()
+
+    def get_parameters(self, patterns: Patterns = None) -> dict[str, Array]:
+        """Copies of all the model's variables, or of those under some scopes or patterns."""
+        return self.session.get_values(self.train_state.select(patterns))
+
+    def set_parameters(self, arrays: Mapping[str, ArrayLike], **options: Any) -> storage.LoadReport:
+        """Set all the variables or, if any does not fit, none. To set a part, see `Session.load_dataset`."""
+        report = self.session.load_dataset(arrays, variables=self.train_state.variables, **options)
+        self.train_state.optimizer_state.restart_averages(report.loaded)
+        return report
+
+    def get_state(self) -> dict[str, Array]:
+        """Copies of the state that recurrent layers carry between batches."""
+        return self.train_state.get_carried()
+
+    def set_state(self, state: Mapping[str, ArrayLike]) -> None:
+        """Set all the carried state, from arrays by name as `get_state` gives them."""
+        self.train_state.set_carried(state)
+
+    def reset_state(self, rows: ArrayLike | None = None) -> None:
+        """Zero the carried state: all of it, or the rows given by index or by a bool mask."""
+        self.train_state.reset_carried(rows)
+
+    def averaged(self) -> AbstractContextManager[None]:
+        """Inside this `with` block the model uses the moving average that the optimizer's `average_decay` keeps."""
+        return self.train_state.averaged()
+
+    # Files
+
+    def snapshot(self, optimizer: bool = True) -> storage.Contents:
+        """A copy of all that `save` writes. A Saver takes the network itself, and calls this."""
+        return checkpoint.snapshot(self.train_state, optimizer)
+
+    def save(self, path: FilePath, optimizer: bool = True) -> None:
+        """Write the model, parameters, optimizer state, step and seed. Without `optimizer`, a lean file."""
+        if not self.rank:
+            storage.write_file(path, self.snapshot(optimizer))
+
+    def load_parameters(self, path: FilePath, **options: object) -> storage.LoadReport:
+        """`set_parameters` from a file. For transfer learning, pass `only`, `skip`, `rename` or `strict=False`."""
+        return checkpoint.load_parameters(self.train_state, path, options)
+
+    def restore(self, path: FilePath, origin: str | None = None) -> None:
+        """Take all that a file holds but its model. `origin` is for another tool's file, as in `load_from_file`."""
+        with located(str(path)):
+            contents = formats.converted(self.model, storage.read_file(path), origin, optimizer=self.optimizer)
+            self.trainer.restore(contents)
+
+    def import_torch(self, source: FilePath | Mapping[str, object], **options: Any) -> interchange.ImportReport:
+        """Load a PyTorch state dict, from a safetensors file or a dict. See `interchange.from_torch`."""
+        arrays, report = interchange.from_torch(self.model, source, **options)
+        self.session.set_values({v: arrays[v.name] for v in self.train_state.variables if v.name in arrays})
+        self.train_state.optimizer_state.restart_averages(arrays)
+        return report
+
+    def export(self, path: FilePath) -> None:
+        """Write the model as .onnx, or its parameters as .safetensors."""
+        interchange.export(self.model, self.get_parameters(), path)
+
+    # Copies
+
+    def _placement(self) -> _Placement:
+        backend = self.session.backend
+        return {"backend": backend.name, "device": backend.device, "debug": self.session.store.debug}
+
+    def __deepcopy__(self, memo: dict[int, object]) -> Self:
         """A network of the same model, which never changes, with a copy of all the state."""
         twin = memo[id(self)] = type(self).__new__(type(self))
-        twin._rebuild(self.model, self.options, checkpoint.snapshot(self, True, described=False), self._placement())
-        own = {
-            name: value for name, value in vars(self).items() if name not in vars(twin)
-        }  # a subclass's, or the user's
-        vars(twin).update(copy.deepcopy(own, memo), _definition=self._definition)
+        Network.__init__(twin, self.model, seed=0, **self._placement())
+        twin.trainer.configure(self.options)
+        twin.trainer.restore(checkpoint.snapshot(self.train_state, True, described=False))
+        twin.train_state.model_json = self.train_state.model_json
+        added = {name: value for name, value in vars(self).items() if name not in vars(twin)}  # by a subclass or a user
+        vars(twin).update(copy.deepcopy(added, memo))
         return twin
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> tuple[str, storage.Contents, _Placement]:
         """For pickle: what `save` writes, and where it runs."""
-        try:
-            definition = checkpoint.definition(self)
-        except Error as error:
-            raise ConfigError(
-                f"a network is pickled as its saved file, which cannot describe this model: {error}"
-            ) from None
-        contents = checkpoint.snapshot(self, True, described=False)
-        return {"definition": definition, "contents": contents, "placement": self._placement()}
+        state = self.train_state
+        return pickling.definition(state), checkpoint.snapshot(state, True, described=False), self._placement()
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        # Pickle would import the modules of the objects in it, and this model's classes are there by name alone.
-        for module in set(re.findall(r'"module": "([\w.]+)"', state["definition"])):
-            with suppress(ImportError):
-                importlib.import_module(module)
-        definition = json.loads(state["definition"])
+    def __setstate__(self, pickled: tuple[str, storage.Contents, _Placement]) -> None:
+        definition, contents, placement = pickled
         with stand_ins.allowed():
-            with names.Namespace():
-                model = make_model(definition["model"])
-            self._rebuild(model, Train.from_config(definition["train"]), state["contents"], state["placement"])
-        self._definition = json.dumps(definition["model"])
-
-    def _placement(self) -> dict[str, Any]:
-        session = self.session
-        return {"backend": session.backend.name, "device": session.backend.device, "debug": session.debug}
-
-    def _rebuild(self, model: Model, options: Train, contents: Contents, placement: dict[str, Any]) -> None:
-        HeldModel.__init__(self, model, seed=0, **placement)
-        self._configure(options)
-        checkpoint.restore(self, contents)
-
-    def _output(self, name: str | Tensor) -> Any:
-        return self.ends.outputs[name] if isinstance(name, str) and name in self.ends.outputs else make_io_node(name)
+            model, options, model_json = pickling.rebuilt(definition)
+            Network.__init__(self, model, seed=0, **placement)
+            self.trainer.configure(options)
+        self.trainer.restore(contents)
+        self.train_state.model_json = model_json

@@ -2,10 +2,9 @@
 
 import inspect
 import math
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,98 +15,31 @@ from nnwrap.core.fields import read, where
 from nnwrap.costs.classification import PolicyGradient, SoftmaxCrossEntropy
 from nnwrap.costs.cost import Cost
 from nnwrap.data.columns import Columns, Key, title
-from nnwrap.errors import ConfigError, FeedError, listed, located, suggest
-from nnwrap.graph import Dim, Input, Operation, Size, Tensor, Variable, names, nested
-from nnwrap.graph.state import freezing
-from nnwrap.graph.walk import ordered, sources
+from nnwrap.errors import ConfigError, FeedError, listed, located
+from nnwrap.graph import Dim, Input, Operation, Size, Spec, Tensor, Variable, nested
 from nnwrap.metrics.metric import Metric
-from nnwrap.models import Model
-from nnwrap.node import ModelNode
 from nnwrap.ops.checks import checked_weights
-from nnwrap.ops.indexing import PUT_ADD, TAKE
-from nnwrap.optimizers import Optimizer
 from nnwrap.optimizers.accumulation import count_behind
-from nnwrap.regularizers import penalties
+from nnwrap.optimizers.optimizer import StepContext
+from nnwrap.regularizers import penalties_on
+from nnwrap.training.model_io import ModelIO
+from nnwrap.training.optimizer_state import OptimizerState, unbuilt
 from nnwrap.training.options import Train
-from nnwrap.transforms.batching import Batch
-
-Node = TypeVar("Node", bound=ModelNode)
-
-
-def unbuilt(node: Node) -> Node:
-    """A fresh node with the same arguments, so that one cost or optimizer can serve several networks."""
-    copy = type(node)(**node.args | {"scope": None if node.numbered else node.scope})
-    copy.build_record.where = node.build_record.where
-    return copy
+from nnwrap.training.state import TrainState
+from nnwrap.transforms.functional import functional
 
 
-class Ends:
-    """A model's inputs and outputs by name, and how the user's x and y map onto them."""
+class TrainingStep(NamedTuple):
+    """What a training run computes in place of a LossGraph's `loss` and `statistics`, and what it writes."""
 
-    def __init__(self, model: Model) -> None:
-        if model.output is None:
-            raise ConfigError("the model is not built: give it an input (`input: {shape: [null, ...]}`) and an output")
-        self.outputs: dict[str, Tensor] = nested.paths(model.output)
-        self.inputs: dict[str, Tensor] = nested.paths(model.input)
-        if not all(isinstance(x, Tensor) for x in (*self.inputs.values(), *self.outputs.values())):
-            raise ConfigError("a model's inputs and outputs must be tensors")
-        declared = set(self.inputs.values())
-        for x in sources([*self.outputs.values(), *model.get_losses()], declared):
-            if isinstance(x, Input) and x not in declared:
-                self.inputs[x.name or f"input_{len(self.inputs)}"] = x
-
-    @cached_property
-    def needed(self) -> dict[str, Tensor]:
-        """The inputs that the outputs are computed from, which leaves out those that only costs read."""
-        used = set(sources(list(self.outputs.values()), set(self.inputs.values())))
-        return {name: x for name, x in self.inputs.items() if x in used} or self.inputs
-
-    @cached_property
-    def rank(self) -> int | None:
-        """The number of axes of its input, if it needs just one."""
-        return next(iter(self.needed.values())).n_dim if len(self.needed) == 1 else None
-
-    @cached_property
-    def is_graph(self) -> bool:
-        """Whether some of its inputs hold the row numbers of others, as edges do, so that rows cannot be moved."""
-        inputs = list(self.inputs.values())
-        batch = Batch([x for x in inputs if x.dims], training=True)
-        for node in ordered(self.outputs.values(), set(inputs), batch.follow):
-            if node.op in (TAKE, PUT_ADD) and node.attrs.get("axis", 0) in batch.axes(node.inputs[0]):
-                # Row numbers that the model works out itself, as in a sort, stay right in any batch.
-                behind = ordered(node.inputs[1:2], set(inputs))
-                fed = [x for x in sources(node.inputs[1:2], set(inputs)) if x in inputs]
-                if fed and not any(each.op.name in ("arange", "argsort", "argmax") for each in behind):
-                    return True
-        return False
-
-    def columns(self, role: str, value: Any, known: Mapping[str, Any]) -> Columns:
-        """One array, a list or a dict, keyed as columns."""
-        if value is None:
-            return {}
-        if not known:
-            raise FeedError(f"{role} was given, but the model has no {'input' if role == 'x' else 'cost'} to take it")
-        if isinstance(value, Mapping):
-            aliases = {each.name: key for key, each in known.items() if isinstance(each, Input)} | {k: k for k in known}
-            given: dict[str, Any] = {}
-            for name, each in value.items():
-                given |= {name: each} if name in aliases else nested.paths({name: each})
-            for name in (name for name in given if name not in aliases):
-                raise FeedError(
-                    f"{role} has the key {name!r}, which the model lacks. {suggest(name, filter(None, aliases))}"
-                )
-            return {(role, key): given[name] for key in known for name in given if aliases[name] == key}
-        if len(known) > 1 and isinstance(value, list | tuple) and len(value) == len(known):
-            return {(role, key): each for key, each in zip(known, value, strict=True)}
-        if len(known) > 1 and role == "sample_weight":
-            return {(role, key): value for key in known}
-        if len(only := self.needed if role == "x" else known) > 1:
-            raise FeedError(f"{role} must be a dict with the keys {listed(known)}")
-        return {(role, next(iter(only))): value}
+    loss: Tensor
+    statistics: list[Tensor]
+    update: Operation
+    flush: Operation  # applies what the optimizer's `accumulate` has left pending
 
 
-@dataclass
-class Measured:
+@dataclass(eq=False)
+class LossGraph:
     """The loss and statistics for one form of data. `feeds` are in the order of its columns."""
 
     feeds: list[Tensor]
@@ -116,8 +48,6 @@ class Measured:
     statistics: list[Tensor]  # one float64 vector that adds up, led by the loss; then what metrics collect
     parts: list[str]  # the label of each (total, count) pair in that vector
     metrics: list[tuple[str, Metric, list[tuple[int, ...]]]]
-    step: Operation | None = None
-    flush: Operation | None = None  # applies what the optimizer's `accumulate` has left pending
 
     def results(self, sums: Array, collected: Sequence[Sequence[Array]]) -> dict[str, float]:
         """The loss and metrics, from the statistics of any number of batches."""
@@ -142,28 +72,30 @@ class Objective:
 
     def __init__(
         self,
-        model: Model,
-        ends: Ends,
+        state: TrainState,
+        model_io: ModelIO,
         options: Train,
-        optimizer: Optimizer,
-        namespace: names.Namespace,
+        optimizer_state: OptimizerState,
         known: Mapping[str, Cost],
-        frozen: Container[Variable],
     ) -> None:
-        self.frozen = frozen
-        self.model, self.ends, self.optimizer, self.namespace = model, ends, optimizer, namespace
+        """`known` are costs to keep where `options` has their equals, since they may have parameters of their own."""
+        self.model, self.model_io = state.model, model_io
+        self.optimizer, self.namespace = optimizer_state.optimizer, optimizer_state.namespace
+        self.frozen, self.masks = frozenset(state.frozen), dict(state.masks)
+        self._trained = state.trained_variables()
         self.class_weight = list(options.class_weight or ())
         self.costs: dict[str, Cost] = {}
         for name, cost in self._by_output("cost", options.cost, Cost).items():
             same = name in known and unbuilt(known[name]).to_config() == unbuilt(cost).to_config()
-            self.costs[name] = known[name] if same else unbuilt(cost)  # which keeps any parameters of its own
+            self.costs[name] = known[name] if same else unbuilt(cost)
         listed_metrics = self._by_output("metrics", options.metrics, list[Metric] | Metric)
         self.metrics: dict[str, list[Metric]] = {name: nested.leaves(each) for name, each in listed_metrics.items()}
-        self.targets = {name: None for name in ends.outputs if name in self.costs or self.metrics.get(name)}
-        self._built: dict[Any, Measured] = {}
+        self.targets = {name: None for name in model_io.outputs if name in self.costs or self.metrics.get(name)}
+        self._built: dict[Hashable, LossGraph] = {}
+        self._steps: dict[LossGraph, TrainingStep] = {}
 
-    def _by_output(self, what: str, config: Any, hint: Any) -> dict[str, Any]:
-        outputs = self.ends.outputs
+    def _by_output(self, what: str, config: object, hint: object) -> dict[str, Any]:
+        outputs = self.model_io.outputs
         with located(where(config)):
             if config is None or config == []:
                 return {}
@@ -180,7 +112,7 @@ class Objective:
 
     def labels(self) -> list[str]:
         """The names of the results of an epoch."""
-        losses = [f"{name}_loss" for name in self.costs if len(self.ends.outputs) > 1]
+        losses = [f"{name}_loss" for name in self.costs if len(self.model_io.outputs) > 1]
         return ["loss", *losses, *(self._label(name, each) for name, group in self.metrics.items() for each in group)]
 
     def all_metrics(self) -> list[Metric]:
@@ -195,31 +127,28 @@ class Objective:
 
     def measures_like(self, other: "Objective") -> bool:
         """Whether the statistics of both add up."""
-        penalized = [bool(each._penalties()) for each in (self, other)]
+        penalized = [bool(each.penalties()) for each in (self, other)]
         return registry.plain(self.to_config()) == registry.plain(other.to_config()) and len(set(penalized)) == 1
 
-    def _penalties(self) -> list[Tensor]:
-        with freezing(self.frozen):
-            return penalties(self.variables)
+    def penalties(self) -> list[Tensor]:
+        """The regularizers' penalties on the variables that it trains."""
+        return penalties_on([*self._trained, *self._cost_parameters()])
 
     def _label(self, output: str, metric: Metric) -> str:
-        return f"{output}_{metric.label}" if len(self.ends.outputs) > 1 else metric.label
+        return f"{output}_{metric.label}" if len(self.model_io.outputs) > 1 else metric.label
 
-    def columns(self, x: Any, y: Any = None, sample_weight: Any = None) -> Columns:
+    def columns(self, x: object, y: object = None, sample_weight: object = None) -> Columns:
         """The user's data, keyed as columns."""
-        found = self.ends.columns("x", x, self.ends.inputs) | self.ends.columns("y", y, self.targets)
+        found = self.model_io.columns("x", x, self.model_io.inputs) | self.model_io.columns("y", y, self.targets)
         if missing := [title(("y", name)) for name in self.targets if ("y", name) not in found]:
             raise FeedError(f"the targets {listed(missing)} are missing")
-        return found | self.ends.columns("sample_weight", sample_weight, self.costs)
+        return found | self.model_io.columns("sample_weight", sample_weight, self.costs)
 
-    @property
-    def variables(self) -> list[Variable]:
-        """The model's variables, and any that a cost has made."""
-        own = [variable for cost in self.costs.values() for variable in cost.get_parameters_to_train()]
-        return self.model.get_parameters_to_serialize() + own
+    def _cost_parameters(self) -> list[Variable]:
+        return [variable for cost in self.costs.values() for variable in cost.get_parameters_to_train()]
 
-    def _spec(self, key: Key, array: Any) -> tuple[tuple[Any, ...], str]:
-        prediction = self.ends.outputs[key[1]]
+    def _spec(self, key: Key, array: Array) -> Spec:
+        prediction = self.model_io.outputs[key[1]]
         dims = tuple(
             own if isinstance(own, Dim) else n
             for own, n in zip((*prediction.dims, *array.shape), array.shape, strict=False)
@@ -228,20 +157,22 @@ class Objective:
         labels = isinstance(self.costs.get(key[1]), SoftmaxCrossEntropy | PolicyGradient) or array.dtype.kind in "iub"
         return dims, "int64" if fewer and labels else dtypes.accumulator(ops.base.floating(prediction).dtype)
 
-    def measured(self, columns: Columns) -> Measured:
+    def loss_graph(self, columns: Columns) -> LossGraph:
         """The graph for data of this form: labels or rows, with or without weights."""
         specs = tuple((key, None if key[0] == "x" else self._spec(key, array)) for key, array in columns.items())
         if specs not in self._built:
-            with self.namespace, settings.using(dtype=self.model.dtype), freezing(self.frozen):
-                feeds = {key: self.ends.inputs[key[1]] if s is None else Input(s[0], None, s[1]) for key, s in specs}
+            with self.namespace, settings.using(dtype=self.model.dtype):
+                feeds = {
+                    key: self.model_io.inputs[key[1]] if s is None else Input(s[0], None, s[1]) for key, s in specs
+                }
                 for key in (key for key in feeds if key[0] != "x"):
                     feeds[key].name = title(key)
-                self._built[specs] = self._measure(feeds)
+                self._built[specs] = self._build_graph(feeds)
         return self._built[specs]
 
     def _target(self, feeds: Mapping[Key, Tensor], name: str) -> Tensor:
         """An output's target. One for an output of width 1 may lack that axis."""
-        target, prediction = feeds["y", name], self.ends.outputs[name]
+        target, prediction = feeds["y", name], self.model_io.outputs[name]
         return target[..., None] if prediction.dims[-1:] == (1,) and target.n_dim == prediction.n_dim - 1 else target
 
     def _weights(self, feeds: Mapping[Key, Tensor], name: str) -> Tensor | None:
@@ -257,10 +188,10 @@ class Objective:
         parts = []
         for name, cost in self.costs.items():
             cost.weigh_classes(self.class_weight)
-            loss = cost(self._target(feeds, name), self.ends.outputs[name], self._weights(feeds, name))
+            loss = cost(self._target(feeds, name), self.model_io.outputs[name], self._weights(feeds, name))
             if loss.dims:
                 raise ConfigError("a Network needs a scalar from its cost, so `elementwise` must be false")
-            parts.append((name if len(self.ends.outputs) > 1 else "", loss, cost.count(loss)))
+            parts.append((name if len(self.model_io.outputs) > 1 else "", loss, cost.count(loss)))
         for added in self.model.get_losses():
             loss, count = ops.identity(added), count_behind(added)
             loss.mean_of = ops.base.as_tensor(rows) if count is None else count
@@ -270,7 +201,7 @@ class Objective:
         return parts
 
     def _statistics(self, feeds: Mapping[Key, Tensor], name: str, metric: Metric) -> list[Tensor]:
-        target, prediction, cost = self._target(feeds, name), self.ends.outputs[name], self.costs.get(name)
+        target, prediction, cost = self._target(feeds, name), self.model_io.outputs[name], self.costs.get(name)
         prediction = ops.cast(prediction, dtypes.accumulator(prediction.dtype))
         counted = cost.counted(target, prediction) if cost else None
         weights = feeds.get(("sample_weight", name)) if cost and cost.weighs_samples else None
@@ -280,19 +211,19 @@ class Objective:
             raise ConfigError(f"there are sample weights, so {type(metric).__name__}.statistics must take `weights`")
         return metric.statistics(target, prediction, counted, weights=weights)
 
-    def _measure(self, feeds: dict[Key, Tensor]) -> Measured:
+    def _build_graph(self, feeds: dict[Key, Tensor]) -> LossGraph:
         rows = next((x.dims[0] for x in feeds.values() if x.dims), 1)
         parts = self._losses(feeds, rows)
         total = data_loss = sum((loss for _, loss, _ in parts[1:]), parts[0][1])
-        if extra := self._penalties():
+        if extra := self.penalties():
             parts.append(("", sum(extra[1:], extra[0]), ops.base.as_tensor(rows)))
             total = data_loss + parts[-1][1]
         lead = total
         for name in (name for name in self.targets if name not in self.costs):  # no loss would show their NaN
-            lacking = [ops.reduce_any(ops.is_nan(x)) for x in (feeds["y", name], self.ends.outputs[name])]
+            lacking = [ops.reduce_any(ops.is_nan(x)) for x in (feeds["y", name], self.model_io.outputs[name])]
             lead = ops.where(lacking[0] | lacking[1], math.nan, lead)
         summed = [lead, *(x for _, loss, count in parts for x in (ops.cast(loss, "float64") * count, count))]
-        collected, metrics = list[Tensor](), list[Any]()
+        collected, metrics = list[Tensor](), list[tuple[str, Metric, list[tuple[int, ...]]]]()
         for name, group in self.metrics.items():
             for metric in group:
                 statistics = self._statistics(feeds, name, metric)
@@ -302,7 +233,7 @@ class Objective:
                     raise ConfigError(f"two metrics are called {label!r}. Give one a `name`.")
                 metrics.append((label, metric, [x.shape for x in statistics]))
         vector = ops.concat([ops.reshape(ops.cast(x, "float64"), [-1]) for x in summed], 0)
-        return Measured(list(feeds.values()), data_loss, total, [vector, *collected], [p[0] for p in parts], metrics)
+        return LossGraph(list(feeds.values()), data_loss, total, [vector, *collected], [p[0] for p in parts], metrics)
 
     def usual_targets(self, shapes: Mapping[str, Sequence[int]]) -> tuple[dict[str, Array], dict[str, Array]]:
         """Stand-ins for y and for any weights that a cost requires, given the shapes of the outputs."""
@@ -319,15 +250,20 @@ class Objective:
         """Build the loss and the step for the usual form of data, to find errors without any data."""
         if any(cost.module() != registry.BUILT_IN for cost in self.costs.values()):
             return  # only its data shows what a custom cost takes
-        y, weights = self.usual_targets({name: [n or 0 for n in y.shape] for name, y in self.ends.outputs.items()})
-        roles: dict[str, Any] = {"x": self.ends.inputs, "y": y, "sample_weight": weights}
+        y, weights = self.usual_targets({name: [n or 0 for n in y.shape] for name, y in self.model_io.outputs.items()})
+        roles: dict[str, Any] = {"x": self.model_io.inputs, "y": y, "sample_weight": weights}
         if self.costs or self.model.get_losses():
-            self.step(self.measured({(role, name): x for role, table in roles.items() for name, x in table.items()}))
+            self.step(self.loss_graph({(role, name): x for role, table in roles.items() for name, x in table.items()}))
 
-    def step(self, measured: Measured) -> Operation:
-        """The optimizer's step for that graph."""
-        if measured.step is None:
-            with self.namespace, freezing(self.frozen):
-                step = self.optimizer.minimize(measured.data_loss, self.variables)
-                measured.step, measured.flush = step, self.optimizer.flush()
-        return measured.step
+    def step(self, graph: LossGraph) -> TrainingStep:
+        """The optimizer's step for that graph. It is taken on the graph's pure form, with this Network's frozen set."""
+        if graph not in self._steps:
+            roots = [graph.data_loss, graph.loss, *graph.statistics]
+            (data_loss, loss, *statistics), state = functional(roots, training=True, frozen=self.frozen)
+            own = self._cost_parameters()
+            self.optimizer.use_context(StepContext({*self._trained, *own}, self.masks, state))
+            with self.namespace:
+                step = self.optimizer.minimize(data_loss, self.model.get_parameters_to_serialize() + own)
+                update = Operation([step, [variable.assign(value) for variable, value in state.items()]], trains=True)
+                self._steps[graph] = TrainingStep(loss, statistics, update, self.optimizer.flush())
+        return self._steps[graph]

@@ -2,10 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,12 +15,10 @@ from nnwrap.data.sources import read_rows
 from nnwrap.data.streams import Stream
 from nnwrap.data.tables import WINDOW_BYTES, Batches, Table, read_ahead
 from nnwrap.errors import CheckError, FeedError, NotFiniteError, located
-from nnwrap.session.data_parallel import SharedFunction, share_of
+from nnwrap.session.data_parallel import DataParallelFunction, share_of
 from nnwrap.training.callbacks import Logs
-from nnwrap.training.objective import Measured
-
-if TYPE_CHECKING:
-    from nnwrap.training.network import Network
+from nnwrap.training.objective import LossGraph
+from nnwrap.training.steps import Purpose, Steps
 
 Data = Table | Stream
 _MOST_REPEATS = 128
@@ -34,96 +30,69 @@ class Call:
     """One call of the backend, for one batch or with `repeats` for several."""
 
     start: Callable[[], Started]
-    measured: Measured
+    graph: LossGraph
     repeats: int | None
     find: Callable[[int], tuple[Columns, Array | None]]  # gives a batch of the pass again, after a failure
     fingerprint: str | None = None  # of an iterable's batches so far
 
 
-def stream_calls(net: "Network", batches: Iterator[tuple[Columns, str]], kind: str) -> Iterator[Call]:
+def stream_calls(steps: Steps, batches: Iterator[tuple[Columns, str]], purpose: Purpose) -> Iterator[Call]:
     """The calls for the batches of an iterable."""
     for columns, fingerprint in batches:
-        if net.session.backend.gpu is not None:  # a generator may refill its arrays
+        if steps.state.session.backend.gpu is not None:  # a generator may refill its arrays
             columns = {key: np.array(array) for key, array in columns.items()}
-        function, measured = net._function(columns, kind)
+        function, graph = steps.get(columns, purpose)
         find = partial(lambda batch, _: (batch, None), columns)
-        yield Call(partial(function.start, list(columns.values())), measured, None, find, fingerprint)
+        yield Call(partial(function.start, list(columns.values())), graph, None, find, fingerprint)
 
 
-def table_calls(net: "Network", batches: Batches, kind: str, skip: int = 0, singly: bool = False) -> Iterator[Call]:
+def table_calls(
+    steps: Steps, batches: Batches, purpose: Purpose, skip: int = 0, singly: bool = False
+) -> Iterator[Call]:
     """The calls for a table's batches after the first `skip`. Small steps go to the backend several at a time.
 
     None waits for a GPU, so the next batch is gathered and sent while the last is computed.
     """
     table, size = batches.table, batches.size
     first = table.take(table.rows[:size])
-    function, measured = net._function(first, kind)
+    function, graph = steps.get(first, purpose)
     # The grouping depends on nothing but the model and the data, so a resumed run makes the same calls.
     full = (len(table) - batches.last) // size
     most = max(min(_GROUP_BYTES // (table.row_bytes * size), _MOST_REPEATS), 1)
     singly = singly or full < 16 or not all(array.ndim for array in first.values())
     repeats = 1 if singly else min(function.useful_repeats(list(first.values())), most)
-    pick = partial(share_of, team=function.team) if isinstance(function, SharedFunction) else None
+    pick = (
+        partial(share_of, process_group=function.process_group) if isinstance(function, DataParallelFunction) else None
+    )
     per_group = 1 if pick else most if repeats == 1 else full // math.ceil(full / repeats)
     start = skip * size if skip < len(batches) else len(table)
     groups = table.groups(per_group * size, batches.rng(), start, pick, batches.last)
     number = skip
-    for group in groups if net.session.backend.gpu is None else read_ahead(groups):
+    for group in groups if steps.state.session.backend.gpu is None else read_ahead(groups):
         arrays = function.arrays(list(group.values()))
         rows = max(len(x) for x in arrays if x.ndim)
         count = 1 if pick or rows == batches.last else math.ceil(rows / size)
-        if isinstance(function, SharedFunction):
-            yield Call(partial(function.run_share, arrays, len(batches.span(number))), measured, None, batches.find)
+        if isinstance(function, DataParallelFunction):
+            yield Call(partial(function.run_share, arrays, len(batches.span(number))), graph, None, batches.find)
         elif repeats > 1 and rows == per_group * size:
             stacked = [x.reshape(per_group, size, *x.shape[1:]) for x in arrays]
-            yield Call(partial(function.start, stacked, per_group), measured, per_group, batches.find)
+            yield Call(partial(function.start, stacked, per_group), graph, per_group, batches.find)
         else:
             for low in range(0, count * size, size):
                 batch = arrays if count == 1 else [x[low : low + size] if x.ndim else x for x in arrays]
-                yield Call(partial(function.start, batch), measured, None, batches.find)
+                yield Call(partial(function.start, batch), graph, None, batches.find)
         number += count
 
 
-@contextmanager
-def state_set_aside(net: "Network") -> Iterator[None]:
-    """Start the carried state at zero, and put it back afterwards."""
-    carried = net.get_state()
-    net.reset_state()
-    try:
-        yield
-    finally:
-        net.set_state(carried)
-
-
-def refuse_spoiling_input(net: "Network", columns: Columns, rows: Array | None = None) -> None:
-    """Raise if a value in a batch that is not finite reaches the loss or a metric. Nothing changes."""
-
-    def results(changed: Columns) -> Sequence[Array]:
-        with state_set_aside(net):
-            return net._function(changed, "evaluate")[0].run(list(changed.values()))
-
-    if cell := nonfinite.spoiling_cell(columns, results):
-        raise nonfinite.spoiled(cell, rows, net.columns.names, "the loss")
-
-
-def explained(net: "Network", error: NotFiniteError, columns: Columns, rows: Array | None = None) -> NotFiniteError:
-    """The error for a step on this batch that was refused. If a value in the batch is to blame, that is raised."""
-    refuse_spoiling_input(net, columns, rows)
-    if cell := nonfinite.first_cell(columns):
-        place = cell.described(rows, net.columns.names)
-        error.args = (f"{error.args[0]} {place}: a layer that reads it before it is masked gets NaN gradients.",)
-    return error
-
-
-class Tally:
+class RunningTotals:
     """The statistics of a pass so far, and the number of `batches` that they cover."""
 
-    def __init__(self, net: "Network", batches: int = 0, sums: Sequence[float] = ()) -> None:
-        self.net, self.batches = net, batches
-        self.sums: Any = np.array(sums) if sums else 0
+    def __init__(self, steps: Steps, batches: int = 0, sums: Sequence[float] = ()) -> None:
+        self.steps, self.batches = steps, batches
+        self.sums = np.array(sums or 0.0)  # a scalar until the first batch
         self.collected: list[Sequence[Array]] = []
         self.fingerprint: str | None = None
-        self.measured: Measured | None = None
+        self.graph: LossGraph | None = None
         self.running: tuple[Call, Callable[[], Sequence[Array]]] | None = None
 
     def run(self, call: Call) -> None:
@@ -131,24 +100,29 @@ class Tally:
         try:
             started = call.start()
         except CheckError as error:
-            self.settle()
+            self.wait()
             raise self._refused(call, error) from None
         if self.running:
-            self.settle()
+            self.wait()
         if callable(started):
             self.running = call, started
         else:
             self._add(call, started)
 
-    def settle(self) -> None:
+    def wait(self) -> None:
         """Wait for any call that is still running, and take it in."""
         if self.running:
-            (call, wait), self.running = self.running, None
+            (call, results_of), self.running = self.running, None
             try:
-                results = wait()
+                results = results_of()
             except CheckError as error:
                 raise self._refused(call, error) from None
             self._add(call, results)
+
+    def clear(self) -> None:
+        """Forget the statistics, but not the count of batches, when what is measured has changed."""
+        self.sums, self.graph = np.array(0.0), None
+        self.collected.clear()
 
     def _where(self, rows: Array | None) -> str | None:
         return f"batch {self.batches}" if rows is None else None
@@ -160,17 +134,17 @@ class Tally:
             return error
         columns, rows = call.find(self.batches)
         with located(self._where(rows)):
-            error = explained(self.net, error, columns, rows)
-        error.args = (f"in step {self.batches + 1} of epoch {self.net.position.epoch + 1}, {error.args[0]}",)
+            error = self.steps.explained(error, columns, rows)
+        error.args = (f"in step {self.batches + 1} of epoch {self.steps.state.position.epoch + 1}, {error.args[0]}",)
         return error
 
     def _add(self, call: Call, results: Sequence[Array]) -> None:
-        self.measured, self.fingerprint = call.measured, call.fingerprint
+        self.graph, self.fingerprint = call.graph, call.fingerprint
         for vector in results[0] if call.repeats else [results[0]]:
             if not math.isfinite(vector[0]) and math.isfinite(np.ravel(self.sums)[0]):
                 columns, rows = call.find(self.batches)
                 with located(self._where(rows)):
-                    refuse_spoiling_input(self.net, columns, rows)
+                    self.steps.refuse_spoiling_input(columns, rows)
             self.sums = self.sums + vector
             self.batches += 1
         if len(results) > 1:
@@ -178,22 +152,22 @@ class Tally:
 
     def results(self, whole: bool = True) -> Logs:
         """The loss and metrics. Unless `whole`, those that would have to sort the epoch are left out."""
-        self.settle()
-        if self.measured is None:
+        self.wait()
+        if self.graph is None:
             raise FeedError("the data has no rows")
-        results = self.measured.results(self.sums, self.collected if whole else [])
-        slow = [label for label, metric, _ in self.measured.metrics if metric.collects and not whole]
+        results = self.graph.results(self.sums, self.collected if whole else [])
+        slow = [label for label, metric, _ in self.graph.metrics if metric.collects and not whole]
         return {label: value for label, value in results.items() if label not in slow}
 
 
-def check_data(net: "Network", data: Data, batch_size: int) -> None:
+def check_data(steps: Steps, data: Data, batch_size: int) -> None:
     """Refuse wrong shapes, values and labels before the first step. Data in files is checked as it is read."""
     if not isinstance(data, Table):
         return
     if not len(data):
         raise FeedError("the data has no rows")
     first = data.take(data.rows[:batch_size])
-    check = net._function(first, "evaluate")[0].checker(list(first.values()))
+    check = steps.get(first, "evaluate").function.checker(list(first.values()))
     size = max(WINDOW_BYTES // 4 // data.row_bytes // batch_size, 1) * batch_size
     for start in range(0, 0 if data.lazy else data.rows[-1] + 1, size):
         part = {key: read_rows(array, start, start + size) for key, array in data.columns.items()}
@@ -201,15 +175,17 @@ def check_data(net: "Network", data: Data, batch_size: int) -> None:
         if nonfinite.count_not_finite(part.values()):
             for low in range(0, max(len(x) for x in part.values() if x.ndim), batch_size):
                 batch = {key: read_rows(array, low, low + batch_size) for key, array in part.items()}
-                refuse_spoiling_input(net, batch, np.arange(batch_size) + start + low)
+                steps.refuse_spoiling_input(batch, np.arange(batch_size) + start + low)
 
 
-def evaluate(net: "Network", data: Data, batch_size: int, kind: str = "validate") -> Logs:
+def evaluate(steps: Steps, data: Data, batch_size: int, purpose: Purpose = "validate") -> Logs:
     """The loss and metrics over all the data. It leaves nothing changed that training depends on."""
-    tally = Tally(net)
-    is_table = isinstance(data, Table)
-    calls = table_calls(net, Batches(data, batch_size), kind) if is_table else stream_calls(net, data.batches(), kind)  # type: ignore[arg-type, union-attr]
-    with state_set_aside(net), np.errstate(invalid="ignore"):
+    totals = RunningTotals(steps)
+    if isinstance(data, Table):
+        calls = table_calls(steps, Batches(data, batch_size), purpose)
+    else:
+        calls = stream_calls(steps, data.batches(), purpose)
+    with steps.state.carried_set_aside(), np.errstate(invalid="ignore"):
         for call in calls:
-            tally.run(call)
-        return tally.results()
+            totals.run(call)
+        return totals.results()

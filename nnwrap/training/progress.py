@@ -2,12 +2,15 @@
 
 import sys
 import time
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from nnwrap.training.callbacks import Callback, Logs
+from nnwrap.training.position import Position
 
-if TYPE_CHECKING:
-    from nnwrap.training.network import Network
+
+class _Positioned(Protocol):
+    @property
+    def position(self) -> Position: ...
 
 
 def worded(logs: Logs) -> str:
@@ -15,7 +18,7 @@ def worded(logs: Logs) -> str:
     return "  ".join(f"{name} {value:.4g}" for name, value in logs.items())
 
 
-class Progress(Callback):
+class Progress(Callback[_Positioned]):
     """Prints to standard error. Without a terminal, a long epoch gets a line every ten seconds."""
 
     writes = True
@@ -24,7 +27,7 @@ class Progress(Callback):
         self.interval = 0.1 if sys.stderr.isatty() else 10.0
         self._bar: Any = None
 
-    def on_fit_begin(self, net: "Network") -> None:
+    def on_fit_begin(self, net: _Positioned) -> None:
         """Start the bar."""
         self._started, self._until = time.monotonic(), net.position.until
         if sys.stderr.isatty():
@@ -39,7 +42,7 @@ class Progress(Callback):
             self._task = self._bar.add_task("compiling", total=None)
             self._bar.start()
 
-    def on_step(self, net: "Network", logs: Logs) -> None:
+    def on_step(self, net: _Positioned, logs: Logs) -> None:
         """Show the epoch so far, and the time left for all epochs."""
         at = net.position
         line = f"epoch {at.epoch + 1}/{at.until}  step {at.batch}/{at.n_batches or '?'}  {worded(logs)}"
@@ -50,13 +53,13 @@ class Progress(Callback):
             done, total = (at.epoch - at.start) * steps + at.batch, (at.until - at.start) * steps
             self._bar.update(self._task, description=line, completed=done, total=total or None, refresh=True)
 
-    def on_epoch_end(self, net: "Network", logs: Logs) -> None:
+    def on_epoch_end(self, net: _Positioned, logs: Logs) -> None:
         """Print the epoch's results."""
         started, self._started = self._started, time.monotonic()
         line = f"epoch {net.position.epoch}/{self._until}  {worded(logs)}  ({self._started - started:.1f} s)"
         print(line, file=sys.stderr, flush=True)
 
-    def on_fit_end(self, net: "Network") -> None:
+    def on_fit_end(self, net: _Positioned) -> None:
         """Say so if early stopping ended it."""
         if net.position.until < self._until:
             print(f"stopped early, after epoch {net.position.epoch}", file=sys.stderr, flush=True)

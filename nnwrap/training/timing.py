@@ -33,12 +33,14 @@ def time_network(net: Network, rows: int, length: int, seconds: float) -> dict[s
 
     It trains the network. `length` is the size of any unknown axis but the batch's.
     """
-    x: Any = {name: _made_up(each, rows, length) for name, each in net.ends.inputs.items()}
+    x: Any = {name: _made_up(each, rows, length) for name, each in net.model_io.inputs.items()}
     x = x.get("", x)
     times = dict(zip(("first_predict", "predict"), _timed(lambda: net.predict(x), seconds), strict=True))
-    if net.objective.costs or net.model.get_losses():
-        outputs = dict(zip(net.ends.outputs, net.predict(x, outputs=list(net.ends.outputs.values())), strict=True))
-        y, weights = net.objective.usual_targets({name: array.shape for name, array in outputs.items()})
+    if net.trainer.objective.costs or net.model.get_losses():
+        outputs = dict(
+            zip(net.model_io.outputs, net.predict(x, outputs=list(net.model_io.outputs.values())), strict=True)
+        )
+        y, weights = net.trainer.objective.usual_targets({name: array.shape for name, array in outputs.items()})
         train = _timed(lambda: net.train_step(x, y.get("", y or None), weights.get("", weights or None)), seconds)
         times |= dict(zip(("first_train_step", "train_step"), train, strict=True))
     return times

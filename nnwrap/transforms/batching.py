@@ -4,66 +4,30 @@ from collections.abc import Sequence
 from typing import Any
 
 from nnwrap.graph import Dim, Node, Size, Tensor
+from nnwrap.graph.axes import Mixed, Reduced, is_kept
 from nnwrap.graph.dims import Symbol, bound, product, symbols_in
-from nnwrap.graph.walk import ordered
-from nnwrap.ops import base, indexing, linalg, loops, lstm, mode, shapes
+from nnwrap.graph.walk import ordered, sources
+from nnwrap.ops import mode
+from nnwrap.ops.indexing import ARGSORT
+from nnwrap.ops.loops import SCAN
+from nnwrap.ops.reductions import ARGMAX
+from nnwrap.ops.shapes import ARANGE
+from nnwrap.transforms.flows import Flow, flows
 
-# How many last axes of its largest input each of these works along.
-_TRAILING = {
-    **dict.fromkeys(("softmax", "softmax_gradient", "log_softmax", "argsort", "pick", "quarters"), 1),
-    **dict.fromkeys(("cross_entropy", "minus_one_hot", "negated_pick"), 1),
-    **dict.fromkeys(("attention", "attention_gradient"), 2),
-}
-_BY_FIRST_AXIS = (
-    *("conv", "conv_input", "unfold", "fold", "linear", "bilinear", "bilinear_gradient"),
-    *("max_pool", "max_pool_gradient", "sum_pool", "sum_pool_gradient"),
-)
-_ALONG_THEIR_AXES = (  # those that their attrs `axis` and `axes` name
-    *("reduce_sum", "reduce_max", "reduce_min", "argmax", "cumsum", "exp_shift"),
-    *("flip", "concat", "split", "normalize", "normalize_gradient"),
-)
-_HARMLESS = (
-    *("identity", "stop_gradient", "by_mode", "with_update", "check", "check_index", "gate", "cast"),
-    *("broadcast", "transpose", "reshape"),
-)
 _ROWS = Dim.unknown("the batch")
-
-
-def _mixed_axes(node: Node, place: int) -> Sequence[int]:
-    """The axes of one input along which a node moves or combines values. An unknown op mixes all."""
-    op, attrs, x = node.op, node.attrs, node.inputs[place]
-    every = range(x.n_dim)
-    if op.kernels is not None:
-        return every
-    if op.elementwise or op.name in _HARMLESS:
-        return ()
-    if op is shapes.SLICE:
-        return [i for i in every if (attrs["starts"][i], attrs["sizes"][i], attrs["steps"][i]) != (0, x.dims[i], 1)]
-    if op is shapes.PAD:
-        return [i for i in every if attrs["padding"][i] != (0, 0)]
-    if op is linalg.MATMUL:
-        return [x.n_dim - 1 - place]
-    if op is indexing.TAKE:
-        return () if place else [attrs["axis"]]
-    if op.name in _TRAILING:
-        return every[max(each.n_dim for each in node.inputs) - _TRAILING[op.name] :]
-    if op.name in _BY_FIRST_AXIS:
-        return every if place and op.name != "max_pool_gradient" else every[1:]
-    if op.name in _ALONG_THEIR_AXES:
-        return [*attrs.get("axes", ()), *([attrs["axis"]] if "axis" in attrs else [])]
-    return every
 
 
 class Batch:
     """Follows the batch axis through a graph. Give `keeps_rows` the nodes in order."""
 
-    def __init__(self, inputs: Sequence[Tensor], training: bool) -> None:
+    def __init__(self, inputs: Sequence[Tensor], training: bool, frozen: mode.Frozen = None) -> None:
         firsts = [x.dims[0] if x.dims else None for x in inputs]
         self.symbols: set[Symbol] = {size.symbol for size in firsts if isinstance(size, Dim) and size.symbol}
         self.found = bool(inputs) and all(isinstance(size, Dim) and size.symbol for size in firsts)
-        self.follow = mode.follow(training)
+        self.follow = mode.follow(training, frozen)
         # A reshape may merge the batch with its neighbours. This is the size of those that came before it.
         self.outer: dict[Tensor, Size] = {}
+        self._repeated: set[Tensor] = set()  # the same in every row, so that it fits any of those layouts
 
     def with_rows(self, value: Any, rows: Size) -> Any:
         """A size, or nested tuples of them, for a batch of that many rows."""
@@ -81,40 +45,51 @@ class Batch:
 
     def keeps_rows(self, node: Node) -> bool:
         """Whether each row of a node's outputs comes from that row of its inputs alone."""
-        op, y = node.op, node.outputs[0]
-        inputs = self.follow(node)[:1] if op.name == "check" else self.follow(node)
-        batched = {i: x for i, x in enumerate(inputs) if self.axes(x)}
-        outer = {self.outer.get(x, 1) for x in batched.values()}
-        if op is loops.SCAN:
-            return outer <= {1} and not self.symbols & symbols_in(node.attrs["length"]) and self._loop(node)
-        if op is lstm.LSTM and batched:
-            return (
-                outer <= {1}
-                and [self.axes(x) for x in inputs] == [[1], [], [], [], [0], [0]]
-                and all(self.axis(x) is not None for x in batched.values())
-            )
-        if op in (base.SIZE, shapes.ARANGE):
-            return not self.symbols & symbols_in(node.attrs["size"])
-        if op is shapes.SLICE and self.symbols & symbols_in(node.attrs["starts"]):
-            return False
-        if op is mode.WITH_UPDATE and any(write.variable.carried for write in node.attrs["update"].writes):
-            return False
-        if not batched and not any(map(self.axes, node.outputs)):
+        if node.op is mode.WITH_UPDATE and any(write.variable.carried for write in node.attrs["update"].writes):
+            return False  # each row has a row of the state, by its position
+        sized = self.symbols & symbols_in(tuple(node.attrs.values()))
+        if not sized and node.op is not SCAN and not any(map(self.axes, (*node.inputs, *node.outputs))):
             return True
-        if not batched:
-            return op.name in ("broadcast", "random_bits") and self.axis(y) is not None
-        if len(outer) > 1 or any(self.axis(x) is None for x in (*batched.values(), *node.outputs)):
+        return all(map(self._keeps_rows, flows(node, self.follow)))
+
+    def sums_rows(self, node: Node) -> bool:
+        """Whether a node's one output is a sum over the batch of values that each row gives alone."""
+        signature, axes = node.signature(), [self.axis(x) for x in node.inputs]
+        if None in axes or any(map(self.axes, node.outputs)) or len({self.outer.get(x, 1) for x in node.inputs}) > 1:
             return False
-        if any(self.axis(x) in _mixed_axes(node, i) for i, x in batched.items()):
+        labels = {own[axis] for own, axis in zip(signature.inputs, axes, strict=True) if own and axis is not None}
+        return len(labels) == 1 and all(isinstance(label, Reduced) and label.identity == 0 for label in labels)
+
+    def _keeps_rows(self, flow: Flow) -> bool:
+        batched = [(x, labels) for x, labels in flow.inputs if self.axes(x)]
+        varying = [x for x, _ in batched if x not in self._repeated]
+        outers = {self.outer.get(x, 1) for x in varying or [x for x, _ in batched[:1]]} or {1}
+        if flow.node.op is SCAN:
+            return outers == {1} and not self.symbols & symbols_in(flow.node.attrs["length"]) and self._loop(flow.node)
+        if self.symbols & symbols_in(flow.signature.sizes):
             return False
-        [size] = outer
-        if op is base.RESHAPE:  # as many values must come before the rows as did
-            before, axis = product(inputs[0].dims[: self.axis(inputs[0])]) * size, self.axes(y)[0]
-            size, merged = before // (product(y.dims[:axis]) or 1), self.with_rows(y.dims[axis], 1)
-            if size * product(y.dims[:axis]) != before or merged // (size or 1) * size != merged:
-                return False
-        self.outer.update(dict.fromkeys(node.outputs, size))
-        return True
+        if not batched and not any(self.axes(y) for y, _ in flow.outputs):
+            return True
+        if len(outers) > 1 or any(self.axis(x) is None for x, _ in (*batched, *flow.outputs)):
+            return False
+        outer: Size | None = outers.pop()
+        if flow.signature.reshapes and batched:
+            outer = self._outer_after_reshape(batched[0][0], flow.outputs[0][0])
+        else:
+            labels = {labels[self.axes(x)[0]] for x, labels in (*batched, *flow.outputs)}
+            outer = outer if len(labels) == 1 and is_kept(*labels) else None
+        if outer is not None:
+            self.outer.update({y: outer for y, _ in flow.outputs})
+            self._repeated.update(y for y, _ in flow.outputs if not varying and not flow.node.op.random)
+        return outer is not None
+
+    def _outer_after_reshape(self, x: Tensor, y: Tensor) -> Size | None:
+        """The rows stay whole if as many values come before them as did."""
+        before = product(x.dims[: self.axes(x)[0]]) * self.outer.get(x, 1)
+        axis = self.axes(y)[0]
+        leading, merged = product(y.dims[:axis]), self.with_rows(y.dims[axis], 1)
+        outer = before // (leading or 1)
+        return outer if outer * leading == before and merged // (outer or 1) * outer == merged else None
 
     def _loop(self, node: Node) -> bool:
         body = node.attrs["body"]
@@ -125,10 +100,30 @@ class Batch:
         return set(outer[: body.n_carries]) <= {1}
 
 
-def rows_are_independent(inputs: Sequence[Tensor], outputs: Sequence[Tensor], training: bool = False) -> bool:
+def rows_are_independent(
+    inputs: Sequence[Tensor], outputs: Sequence[Tensor], training: bool = False, frozen: mode.Frozen = None
+) -> bool:
     """Whether, in that mode, row i of each output depends only on row i of each input."""
-    batch = Batch(inputs, training)
+    batch = Batch(inputs, training, frozen)
     firsts = [x.dims[:1] for x in inputs]
     if not batch.found or not all(batch.axes(x) == [0] and x.dims[:1] in firsts for x in (*inputs, *outputs)):
         return False
     return all(map(batch.keeps_rows, ordered(outputs, follow=batch.follow)))
+
+
+def _are_fed_numbers(index: Tensor, inputs: set[Tensor]) -> bool:
+    """Positions that the model works out itself, as in a sort, stay right in any batch. Those that are fed do not."""
+    computed = any(node.op in (ARANGE, ARGSORT, ARGMAX) for node in ordered([index], inputs))
+    return not computed and not inputs.isdisjoint(sources([index], inputs))
+
+
+def rows_refer_to_rows(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> bool:
+    """Whether some inputs hold the row numbers of others, as a graph's edges do, so that rows cannot be moved."""
+    batch, fed = Batch([x for x in inputs if x.dims], training=True), set(inputs)
+    for node in ordered(outputs, fed, batch.follow):
+        for x, labels in zip(node.inputs, node.signature().inputs, strict=True):
+            for label in [labels[axis] for axis in batch.axes(x)] if labels else ():
+                is_indexed = isinstance(label, Mixed) and label.indexed_by
+                if is_indexed and _are_fed_numbers(node.inputs[is_indexed], fed):
+                    return True
+    return False

@@ -7,24 +7,23 @@ else that mixes rows first gathers them, through an `all_reduce` too, so any gra
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from nnwrap import ops
 from nnwrap.core import dtypes
 from nnwrap.errors import ConfigError
-from nnwrap.graph import Node, Tensor
+from nnwrap.graph import Dim, Dims, Node, Tensor
 from nnwrap.graph.dims import product
 from nnwrap.graph.origin import originating
-from nnwrap.graph.state import freezing
-from nnwrap.graph.walk import ordered, rewrite
-from nnwrap.ops import base, convolution, linalg, lstm, mode, normalization, random
+from nnwrap.graph.walk import ordered
+from nnwrap.ops import base, mode, random
 from nnwrap.ops.autodiff import decomposed
 from nnwrap.ops.checks import CHECK
 from nnwrap.ops.collectives import ALL_REDUCE
 from nnwrap.ops.indexing import TAKE
-from nnwrap.ops.loops import SCAN, Body
+from nnwrap.ops.loops import SCAN
 from nnwrap.ops.shapes import slice_axis, with_size
 from nnwrap.transforms.batching import Batch
+from nnwrap.transforms.functional import with_sizes
 from nnwrap.transforms.request import Request
 
 
@@ -38,7 +37,12 @@ def _summed(x: Tensor) -> Tensor:
 
 
 def _draws(node: Node) -> bool:
-    return node.op is random.RANDOM_BITS or (node.op is SCAN and any(map(_draws, ordered(node.attrs["body"].outputs))))
+    """Whether a node draws random numbers, itself or inside."""
+    if node.op is SCAN:
+        return any(map(_draws, ordered(node.attrs["body"].outputs)))
+    if node.op.decompose and not node.op.random and any(x.spec == random.RUN_KEY.spec for x in node.inputs):
+        return any(map(_draws, ordered(decomposed(node, node.inputs), set(node.inputs))))
+    return node.op.random
 
 
 class _Partition:
@@ -52,7 +56,7 @@ class _Partition:
         self.local = {x: x for x in request.feeds}
         self.whole = {x: self._gathered(x) for x in request.feeds}
 
-    def _by_row(self, x: Tensor, form: Tensor, rows: int) -> tuple[Tensor, Any]:
+    def _by_row(self, x: Tensor, form: Tensor, rows: int) -> tuple[Tensor, Dims]:
         """A form of `x` as (before, rows, after), and the dims of `x` for one row."""
         axis, one = self.batch.axes(x)[0], self.batch.with_rows(x.dims, 1)
         outer = self.batch.outer.get(x, 1)
@@ -64,10 +68,10 @@ class _Partition:
         joined = base.reshaped(_summed(spread), with_size(mine.dims, 1, self.n_workers * self.size))
         return base.reshaped(slice_axis(joined, 1, 0, self.rows), self.batch.with_rows(x.dims, self.rows))
 
-    def agreed(self, verdict: Tensor) -> Tensor:
-        """The verdict of the first worker whose checks fail, so that all of them refuse the run."""
-        verdicts = ALL_REDUCE(ops.where(ops.equal(ops.arange(self.n_workers), self.rank)[:, None], verdict, 0))
-        return TAKE(verdicts, ops.argmax(verdicts[:, 0] > 0), axis=0)
+    def agreed(self, status: Tensor) -> Tensor:
+        """The status of the first worker whose checks fail, so that all of them refuse the run."""
+        statuses = ALL_REDUCE(ops.where(ops.equal(ops.arange(self.n_workers), self.rank)[:, None], status, 0))
+        return TAKE(statuses, ops.argmax(statuses[:, 0] > 0), axis=0)
 
     def _share_of(self, x: Tensor) -> Tensor:
         rows = TAKE(self._by_row(x, self.whole[x], self.rows)[0], ops.minimum(self.positions, self.rows - 1), axis=1)
@@ -80,21 +84,7 @@ class _Partition:
         return base.reshaped(ops.where((self.positions < self.rows)[:, None], rows, 0), x.dims)
 
     def _on_whole(self, node: Node, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
-        attrs = {key: self.batch.with_rows(value, self.rows) for key, value in node.attrs.items()}
-        if node.op is SCAN:
-            old: Body = attrs["body"]
-            new = {x: Tensor(self.batch.with_rows(x.dims, self.rows), x.dtype) for x in old.inputs}
-            attrs["body"] = replace(old, inputs=list(new.values()), outputs=rewrite(old.outputs, new, self._on_whole))
-        return node.op.apply(*inputs, **attrs)
-
-    def _adds_rows(self, node: Node) -> bool:
-        """Whether the node is a sum over the batch of a value that each row gives alone."""
-        axes = [self.batch.axis(x) for x in node.inputs]
-        if self.batch.axes(node.outputs[0]) or len({self.batch.outer.get(x, 1) for x in node.inputs}) > 1:
-            return False
-        if node.op is linalg.MATMUL:
-            return axes == [node.inputs[0].n_dim - 1, node.inputs[0].n_dim - 2]
-        return (node.op is base.SUM and None not in axes) or (node.op is convolution.CONV_FILTER and axes == [0, 0])
+        return with_sizes(node, inputs, lambda symbol: self.batch.with_rows(Dim({(symbol,): 1}), self.rows))
 
     def add(self, roots: Sequence[Tensor]) -> None:
         """Give both forms to everything behind `roots`."""
@@ -117,23 +107,22 @@ class _Partition:
                 replicated = not any(map(self.batch.axes, inputs[1:]))
                 self.local[first] = CHECK(*local, **node.attrs, replicated=replicated)
             return
-        sharded, apart = not self.sharded.isdisjoint(inputs), self.batch.keeps_rows(node)
-        normalizes = node.op in (normalization.NORMALIZE, normalization.NORMALIZE_GRADIENT)
-        if (sharded and not apart and normalizes) or node.op in (lstm.LSTM, lstm.LSTM_GRADIENT):
+        sharded = not self.sharded.isdisjoint(inputs)
+        apart = self.batch.keeps_rows(node) and not _draws(node)
+        if sharded and not apart and self.batch.sums_rows(node):
+            total = _summed(node.op(*local[:-1], self._without_padding(inputs[-1]), **node.attrs))
+            self.local[first] = self.whole[first] = total
+            return
+        if sharded and not apart and node.op.decompose:  # most of its parts may keep the rows apart, or sum them
             self.add(parts := decomposed(node, inputs))
             for y, part in zip(node.outputs, parts, strict=True):
                 self._same(y, part)
             return
-        if sharded and not apart and self._adds_rows(node):
-            total = _summed(node.op(*local[:-1], self._without_padding(inputs[-1]), **node.attrs))
-            self.local[first] = self.whole[first] = total
-            return
-        apart = apart and not _draws(node)
         own = node.op.apply(*local, **node.attrs) if apart else None
-        if node.op is random.RANDOM_BITS and self.batch.axes(first) == [0] == [self.batch.axis(first)]:
-            # Starting the generator's counter further on gives this worker's rows of the global draw.
-            skipped = self.rank * self.size * product(self.batch.with_rows(first.dims, 1))
-            own = node.op.apply(local[0] + skipped * random.GAMMA, **node.attrs)
+        if node.op.random and self.batch.axes(first) == [0] == [self.batch.axis(first)]:
+            earlier_rows = self.rank * self.size  # this worker's rows of the global draw come after those
+            key = random.skipping(local[0], earlier_rows * product(self.batch.with_rows(first.dims, 1)))
+            own = node.op.apply(key, **node.attrs)
         everyone = None if apart and sharded else self._on_whole(node, whole)
         for i, y in enumerate(node.outputs):
             by_row = self.batch.axis(y) is not None
@@ -149,8 +138,7 @@ class _Partition:
 def partitioned(request: Request, rows: int, n_workers: int) -> Request:
     """The request of one worker, for a global batch of `rows`. Its last feed is the worker's rank."""
     partition = _Partition(request, rows, n_workers)
-    with freezing(request.frozen):
-        partition.add([*request.outputs, *request.writes.values(), *request.checks])
+    partition.add([*request.outputs, *request.writes.values(), *request.checks])
     return replace(
         request,
         feeds=[*request.feeds, partition.rank],

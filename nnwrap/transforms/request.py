@@ -2,12 +2,11 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from nnwrap.errors import ConfigError, FeedError, ShapeError
 from nnwrap.graph import Dim, Dims, Input, Operation, Size, Tensor, Variable
 from nnwrap.graph.dims import Symbol, bound
-from nnwrap.graph.state import freezing
 from nnwrap.graph.walk import ordered, rewrite, sources
 from nnwrap.ops import mode
 from nnwrap.ops.checks import CHECK, CHECK_INDEX
@@ -19,7 +18,7 @@ from nnwrap.ops.scatter import fits
 class Request:
     """`checks` must pass even if nothing uses them. `givens` are already applied, and kept for their sizes.
 
-    Among several workers, `agreed` turns one's verdict on the checks into that of all.
+    Among several workers, `agreed` turns the status of one's checks into that of all.
     """
 
     feeds: list[Tensor]
@@ -28,7 +27,6 @@ class Request:
     checks: list[Tensor]
     givens: Mapping[Tensor, Tensor]
     training: bool
-    frozen: frozenset[Variable] | None = None  # if not just those that were built frozen
     agreed: Callable[[Tensor], Tensor] | None = None
 
     def sizes(self, shapes: Sequence[Dims]) -> Callable[[Symbol], Size]:
@@ -81,31 +79,19 @@ def label(feed: Tensor) -> str:
     return f"the input {feed.name!r}" if feed.name else f"the input {feed}"
 
 
+def _is_fed(check: Tensor, stop: Mapping[Tensor, Tensor]) -> bool:
+    return all(x in stop for x in sources([check], stop) if isinstance(x, Input))
+
+
 def make_request(
     feeds: Sequence[Tensor],
     outputs: Sequence[Tensor],
     update: Operation,
     givens: Mapping[Tensor, Tensor],
     training: bool | None = None,
-    frozen: frozenset[Variable] | None = None,
 ) -> Request:
     """Settle a run. Unless told, it trains when `update` has an optimizer's step or a layer's own update."""
-    with freezing(frozen):
-        request = _settled(feeds, outputs, update, givens, update.trains if training is None else training)
-    return replace(request, frozen=frozen)
-
-
-def _is_fed(check: Tensor, stop: Mapping[Tensor, Tensor]) -> bool:
-    return all(x in stop for x in sources([check], stop) if isinstance(x, Input))
-
-
-def _settled(
-    feeds: Sequence[Tensor],
-    outputs: Sequence[Tensor],
-    update: Operation,
-    givens: Mapping[Tensor, Tensor],
-    training: bool,
-) -> Request:
+    training = update.trains if training is None else training
     stop = {feed: feed for feed in feeds} | dict(givens)
     if update.trains and (sparse := [x for x in stop if as_rows(x)]):
         raise ConfigError(

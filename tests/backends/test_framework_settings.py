@@ -101,5 +101,5 @@ def test_each_private_entry_point_has_a_public_fallback(model_file, backend, mon
     if backend == "jax":
         from nnwrap.backends.jax import backend as module
 
-        monkeypatch.setattr(module, "_own_cpu", module._own_cpu.__wrapped__)
+        monkeypatch.setattr(module, "own_cpu", module.own_cpu.__wrapped__)
     assert_trains_like_numpy(model_file, backend, *([MIXED, (64, 64)] if backend == "torch" else []))

@@ -37,11 +37,9 @@ def test_pytorch_fuses_a_long_sequence_but_not_one_step_of_large_weights():
     def ops_of(time):
         x = nn.Input((1, time, 256))
         function = nn.Session("torch", device="cpu").function([x], nn.layers.LSTM(256)(x))
-        return {
-            step.op.name for step in make_program(function.request, [x.shape], function.session.backend).block.steps
-        }
+        return {step.op.name for step in make_program(function.request, [x.shape], function.store.backend).block.steps}
 
-    assert "lstm" in ops_of(50) and "scan" in ops_of(1)
+    assert "onednn_lstm" in ops_of(50) and "scan" in ops_of(1)
 
 
 def test_a_forward_pass_on_constants_has_a_gradient(rng):

@@ -98,12 +98,13 @@ def test_operands_in_mixed_layouts(backend):
 
 
 def test_the_cases_reach_every_fused_kernel(backend, monkeypatch):
-    reached, kernel = set(), Backend._kernel
-    monkeypatch.setattr(Backend, "_kernel", lambda self, step: reached.add(step.op.name) or kernel(self, step))
+    reached, kernel = set(), Backend.kernel_for
+    monkeypatch.setattr(Backend, "kernel_for", lambda self, step: reached.add(step.op.name) or kernel(self, step))
     monkeypatch.setattr(type(open_backend(backend)), "compile", lambda *_: lambda *_: [np.zeros(())] * 999)
     results, feeds = graphs(CASES, choices("transposed"), "float32")
     nn.Session(backend).function(list(feeds), results).run(list(feeds.values()))
-    assert {name for name in open_backend(backend).kernels if name in OPS and OPS[name].decompose} <= reached
+    primitives = {name for name, op in OPS.items() if not op.decompose}
+    assert open_backend(backend).kernels.keys() - primitives - {"copy"} <= reached
 
 
 def test_the_gradient_of_a_sum_of_gelus(backend):

@@ -19,7 +19,7 @@ class StandIn:
     def __init__(self, session, captures=True):
         self.session, self.captures, self.device, self.events = session, captures, "cpu", []
         backend = session.backend
-        backend.card, backend.gpu, backend.eager = self, 0, False  # its tensors stay on the CPU
+        backend.cuda, backend.gpu, backend.eager = self, 0, False  # its tensors stay on the CPU
 
     def upload(self, fixed, feed):
         fixed.copy_(feed)
@@ -38,7 +38,7 @@ class StandIn:
     def capture(self, step):
         if not self.captures:
             raise RuntimeError("operation not permitted when stream is capturing")
-        saved = [(x, x.clone()) for x in self.session.values.values()]
+        saved = [(x, x.clone()) for x in self.session.store.values.values()]
         results = step()
         for x, value in saved:
             x.copy_(value)
@@ -137,7 +137,7 @@ def test_every_op_gives_the_same_when_its_run_is_repeated(group):
     feeds, outputs = {x: fed[x] for fed, _ in graphs for x in fed}, nested.leaves([groups for _, groups in graphs])
     session = nn.Session("torch", seed=0)
     first, _, third = (session.run(outputs, feeds) for _ in range(3))
-    assert session.backend.gpu is None or session.backend.card.graphs, "the run could not be captured"
+    assert session.backend.gpu is None or session.backend.cuda.graphs, "the run could not be captured"
     for tensor, wanted, got in zip(outputs, first, third, strict=True):
         compare(tensor, got, wanted, tensor.dtype, TOLERANCES["float32"][0])
 

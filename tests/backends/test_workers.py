@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import nnwrap as nn
-from nnwrap.backends.distributed import TEAMS
+from nnwrap.backends.distributed import group_class
 from nnwrap.backends.tensorflow.pipes import PipeSum, make_pipes
 from nnwrap.cli import main
 from nnwrap.cli.workers import free_ports
@@ -216,20 +216,21 @@ sys.exit(nnwrap.cli.main("{TRAIN} --backend torch --device cpu --epochs 2".split
 def test_jax_workers_sum_on_the_devices_that_hold_their_values(tmp_path):
     script = """
 import jax, numpy
-from nnwrap.backends.teams import join_team
+from nnwrap.backends.distributed import join_process_group
 jax.config.update("jax_num_cpu_devices", 2)
-team = join_team("jax")
-device = jax.local_devices()[team.rank]
-total = team.all_reduce(jax.device_put(numpy.array([1.0, 10]) * (team.rank + 1), device))
+group = join_process_group("jax")
+device = jax.local_devices()[group.rank]
+total = group.all_reduce(jax.device_put(numpy.array([1.0, 10]) * (group.rank + 1), device))
 assert total.tolist() == [3, 30] and total.devices() == {device}
 """
     ports = free_ports(2)
-    run_two(script, lambda rank: TEAMS["jax"].local_settings(rank, ports, tmp_path))
+    run_two(script, lambda rank: group_class("jax").local_settings(rank, ports, tmp_path))
 
 
 def test_the_launcher_shows_why_a_sum_failed_on_every_worker(start, tmp_path):
     (tmp_path / "broken.py").write_text(
-        "from nnwrap.backends.pipes import PipeSum\ndef fail(*_): raise OSError('no engine')\nPipeSum.__call__ = fail"
+        "from nnwrap.backends.tensorflow.pipes import PipeSum\n"
+        "def fail(*_): raise OSError('no engine')\nPipeSum.__call__ = fail"
     )
     assert (
         "no engine" in start(f"{TRAIN} --backend tensorflow --workers 2 --import broken.py").communicate(timeout=99)[1]

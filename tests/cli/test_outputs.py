@@ -150,7 +150,7 @@ def test_a_worker_leaves_the_lock_to_its_launcher(monkeypatch):
 
 @pytest.mark.parametrize("command", [COMMANDS[0], COMMANDS[4]])
 def test_under_a_launcher_only_the_first_worker_claims_and_writes(monkeypatch, command):
-    second = SimpleNamespace(team=SimpleNamespace(rank=1), backend=nn.Session("numpy").backend)
+    second = SimpleNamespace(process_group=SimpleNamespace(rank=1), backend=nn.Session("numpy").backend)
     monkeypatch.setattr(common, "open_session", lambda args: second)
     monkeypatch.setattr(nn.Network, "rank", 1)
     with claiming(out := command.split()[-1]):

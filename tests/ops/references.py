@@ -28,8 +28,8 @@ def normalize(x, axes, scale, offset, epsilon=1e-5):
     return (x - x.mean(axes, keepdims=True)) / np.sqrt(x.var(axes, keepdims=True) + epsilon) * scale + offset
 
 
-def attention(query, key, value, allowed=True, scale=None):
-    weights = np.exp(query @ key.swapaxes(-1, -2) * (scale or query.shape[-1] ** -0.5)) * allowed
+def attention(query, key, value, allowed=True, scale=None, bias=0):
+    weights = np.exp(query @ key.swapaxes(-1, -2) * (scale or query.shape[-1] ** -0.5) + bias) * allowed
     return weights / np.maximum(weights.sum(-1, keepdims=True), 1e-300) @ value
 
 

@@ -201,6 +201,12 @@ add("attention heads", None, ref.attention, real(1, 2, 2, 4), real(1, 2, 3, 4), 
 add("attention masked", lambda q, k, v, mask: ops.attention(q, k, v, mask, causal=True, scale=0.3),
     lambda q, k, v, mask: ref.attention(q, k, v, mask & np.tri(3, dtype=bool), 0.3),
     real(2, 1, 3, 2), real(2, 1, 3, 2), real(2, 1, 3, 2), [False, True, True], order=1)
+add("attention causal", lambda q, k, v: ops.attention(q, k, v, causal=True),
+    lambda q, k, v: ref.attention(q, k, v, np.tri(2, 3, dtype=bool)),
+    real(1, 2, 2, 2), real(1, 2, 3, 2), real(1, 2, 3, 2), order=1)
+add("attention grouped", lambda q, k, v, bias, mask: ops.attention(q, k, v, mask, bias=bias),
+    lambda q, k, v, bias, mask: ref.attention(q, k.repeat(2, 1), v.repeat(2, 1), mask, bias=bias),
+    real(2, 4, 2, 1), real(2, 2, 2, 1), real(2, 2, 2, 1), real(2, 2), np.arange(16).reshape(4, 2, 2) % 3 > 0, order=1)
 
 add = rows("images")
 add("conv2d", None, ref.conv, real(2, 4, 3, 2), real(3, 2, 2, 3))

@@ -61,6 +61,7 @@ def test_each_fused_kernel_matches_its_decomposition(backend, monkeypatch):
     plain = {name: kernel for name, kernel in kind.kernels.items() if not (name in OPS and OPS[name].decompose)}
     assert len(plain) < len(kind.kernels)
     monkeypatch.setattr(kind, "kernels", plain)
+    monkeypatch.setattr(kind, "rewrites", {})
     check(CASES, backend)
 
 
@@ -93,7 +94,7 @@ def test_every_declared_op_and_kernel_is_reached_by_a_case(backend):
     folded = {"arange"}  # at these sizes; the tests of random draws run its kernel
     assert sorted(set(target.kernels) - lowered - folded) == [], "no case runs these kernels"
     if backend == "numpy":
-        elsewhere = {"all_reduce", "multiply_add", "divide_add"}  # only between worker processes; only on PyTorch
+        elsewhere = {"all_reduce"}  # only between worker processes
         assert sorted(set(OPS) - written - lowered - elsewhere) == [], "add a row to tests/ops/table.py"
 
 

@@ -194,7 +194,9 @@ def test_compiled_programs_are_bounded():
 def test_a_dropped_network_is_freed(backend, model_file):
     net = nn.load(model_file("input: [null, 2]\nlayers: [Dense: {n_nodes: 2}]\ntrain: {cost: MSE}"), backend)
     net.train_step(np.ones((2, 2)), np.ones((2, 2)))
-    references = [weakref.ref(each) for each in (net, net.session, net.model.namespace, net.variables[0])]
+    references = [
+        weakref.ref(each) for each in (net, net.session, net.model.namespace, net.get_parameters_to_serialize()[0])
+    ]
     del net
     gc.collect()
     assert [reference() for reference in references] == [None] * 4

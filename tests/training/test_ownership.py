@@ -84,3 +84,28 @@ def test_an_override_of_adams_delta_is_called(parent, backend):
     w, session = nn.make_variable("w", [2], initializer=0.0), nn.Session(backend)
     session.run(updates=Doubled(0.1).minimize(nn.ops.reduce_sum(w * [3, -5])))
     np.testing.assert_allclose(session.run(w), [-0.2, 0.2], rtol=1e-5)
+
+
+def test_a_layer_that_was_built_frozen_thaws_in_one_network_alone(model_file):
+    text = NOISY.replace("- BatchNormalization", "- BatchNormalization: {frozen: yes}")
+    first, (x, y) = nn.load(model_file(text), "numpy", 0), data(8, 4, 4, 4)
+    second, before = nn.Network(first.model, backend="numpy", seed=0, cost="CrossEntropy"), first.get_parameters()
+    first.unfreeze()
+    plain = nn.load(model_file(NOISY), "numpy", 0)
+    assert first.train_step(x, y) == plain.train_step(x, y)
+    np.testing.assert_equal(first.get_parameters(), plain.get_parameters())
+    second.train_step(x, y)
+    assert changed(second, before) == {"conv", "head"}
+    assert nn.count_parameters(first, trainable=True) - nn.count_parameters(second, trainable=True) == 6
+
+
+def test_pruning_leaves_the_model_and_its_other_networks_alone(model_file):
+    first = nn.load(model_file(MLP), "numpy", 0)
+    second = nn.Network(first.model, backend="numpy", seed=0, cost="CrossEntropy")
+    for net in (first, second):
+        net.train_step(*data(8))
+    first.prune("head/weight", fraction=0.5)
+    for net, zeros in ((first, 12), (second, 0)):
+        net.train_step(*data(8))
+        assert (net.get_parameters()["head/weight"] == 0).sum() == zeros
+        assert ("head/weight_mask" in net.snapshot().optimizer) == bool(zeros)

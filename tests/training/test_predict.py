@@ -20,7 +20,7 @@ def test_sizes_1_to_500_take_few_programs(backend, model_file):
     expected = by_hand(net, x)[1]
     for rows in range(1, 501):
         np.testing.assert_allclose(net.predict(x[:rows]), expected[:rows], atol=1e-5)
-    assert len(net._predictor.function._compiled) <= 11
+    assert len(net.predictor._usual.function._compiled) <= 11
 
 
 def test_large_empty_and_streamed_inputs_and_named_tensors(model_file):

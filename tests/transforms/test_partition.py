@@ -8,10 +8,10 @@ import pytest
 
 import nnwrap as nn
 from nnwrap import layers, ops
-from nnwrap.session.data_parallel import SharedFunction
+from nnwrap.session.data_parallel import DataParallelFunction
 
 
-class ThreadTeam:
+class ThreadGroup:
     def __init__(self, rank, parts, barrier):
         self.rank, self.size, self.parts, self.barrier, self.sent = rank, len(parts), parts, barrier, []
 
@@ -54,22 +54,22 @@ MODELS = {
 }
 
 
-def run(name, rows, team=None):
+def run(name, rows, group=None):
     with nn.Namespace(), nn.settings.using(dtype="float64"):
         x = nn.Input((None, 3, 4))
         y = MODELS[name](x)
         loss = ops.reduce_mean(ops.square(y - 1))
         session = nn.Session("numpy", seed=0)
         step = session.function([x], [loss, y], nn.optimizers.LazyAdam(0.1, global_clip_norm=0.1).minimize(loss))
-        step, rng = SharedFunction(step, team) if team else step, np.random.default_rng(0)
+        step, rng = DataParallelFunction(step, group) if group else step, np.random.default_rng(0)
         return [*(y for n in rows for y in step(rng.normal(size=(n, 3, 4)))), *session.get_values().values()]
 
 
 def shared(name, rows, size):
     parts, barrier = [None] * size, threading.Barrier(size, timeout=60)
-    teams = [ThreadTeam(rank, parts, barrier) for rank in range(size)]
+    groups = [ThreadGroup(rank, parts, barrier) for rank in range(size)]
     with ThreadPoolExecutor(size) as pool:
-        return teams, list(pool.map(lambda team: run(name, rows, team), teams))
+        return groups, list(pool.map(lambda group: run(name, rows, group), groups))
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -82,8 +82,8 @@ def test_three_workers_equal_one_on_even_uneven_and_tiny_batches(name):
 
 
 def test_gradients_and_the_loss_go_in_one_call():
-    [team, _], _ = shared("dense", [8], 2)
-    assert team.sent == [(4 * 5 + 5) + (5 * 2 + 2) + 1 + 8 * 3 * 2]  # the last is y, which this test fetches
+    [group, _], _ = shared("dense", [8], 2)
+    assert group.sent == [(4 * 5 + 5) + (5 * 2 + 2) + 1 + 8 * 3 * 2]  # the last is y, which this test fetches
 
 
 @pytest.mark.parametrize("name", ["numpy", "jax"])  # an eager backend and a compiled one
@@ -93,7 +93,7 @@ def test_a_check_that_fails_on_one_worker_stops_all(name):
     parts, barrier = [None] * 2, threading.Barrier(2, timeout=60)
 
     def work(session, rank):
-        step = SharedFunction(session.function([x], updates=update), ThreadTeam(rank, parts, barrier))
+        step = DataParallelFunction(session.function([x], updates=update), ThreadGroup(rank, parts, barrier))
         step(np.array([1.0, 2]))
         with pytest.raises(nn.errors.CheckError, match="negative"):
             step(np.array([1.0, -2]))

@@ -7,20 +7,23 @@ import threading
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import ClassVar
 
 import numpy as np
 import tensorflow as tf
 from tensorflow.core.protobuf import config_pb2
 
-from nnwrap.backends.base import Backend, InterruptedWriteError, Kernel, Runner, State
+from nnwrap.backends.base import Runner, State
+from nnwrap.backends.codegen import InterruptedWriteError
+from nnwrap.backends.kernels import Kernel, Rewrite
 from nnwrap.backends.private import entry_point
 from nnwrap.backends.tensorflow.cutting import cut
 from nnwrap.backends.tensorflow.kernels import KERNELS
-from nnwrap.compiler import Program, Step
+from nnwrap.backends.tensorflow.rewrites import REWRITES, runs_outside_xla
+from nnwrap.backends.xla.backend import XlaBackend
+from nnwrap.compiler import Program
 from nnwrap.core.dtypes import Array
-from nnwrap.graph import Node, Tensor
-from nnwrap.ops.convolution import CONV, CONV_FILTER, CONV_INPUT, UNPADDED, without_padding
+from nnwrap.graph import Op, Tensor
 
 _SETTINGS_LOCK = threading.RLock()
 
@@ -38,39 +41,34 @@ class _Resource:
             self.value = self.read()
             weakref.finalize(self, backend.dropped.append, tf.raw_ops.DestroyResourceOp(resource=self.handle))
 
-    def read(self) -> Any:
+    def read(self) -> tf.Tensor:
         value = tf.raw_ops.ReadVariableOp(resource=self.handle, dtype=self.dtype)
         value.set_shape(self.shape)
         return value
 
-    def write(self, value: Any) -> Any:
+    def write(self, value: tf.Tensor) -> tf.Operation:
         return tf.raw_ops.AssignVariableOp(resource=self.handle, value=value)
 
 
-def _runs_outside_xla(step: Step) -> bool:
-    """Whether this is a large, plain convolution. On a CPU TensorFlow's own kernels are faster than XLA's."""
-    is_convolution = step.op in (CONV, CONV_INPUT, CONV_FILTER)
-    plain = is_convolution and (step.attrs["groups"], step.attrs["dilation"]) == (1, (1, 1))
-    return plain and step.outputs[0].dtype == "float32" and step.work() >= 2**24
-
-
-def _compiled(function: Kernel, values: Sequence[Any], written: Sequence[_Resource] = (), jit: bool = True) -> Any:
+def _compiled(
+    function: Kernel, values: Sequence[tf.Tensor], written: Sequence[_Resource] = (), jit: bool = True
+) -> list[tf.Tensor]:
     """Add a call of `function` to the graph. Its first results go to `written`, and the others are returned."""
 
-    def call() -> Any:
+    def call() -> list[tf.Tensor]:
         results = function(*(x.read() if isinstance(x, _Resource) else x for x in values))
         for resource, value in zip(written, results, strict=False):
             resource.write(value)
         return [tf.convert_to_tensor(y) for y in results[len(written) :] or [0]]  # a run must fetch something
 
-    return tf.function(call, jit_compile=True, autograph=False)() if jit else call()
+    return list(tf.function(call, jit_compile=True, autograph=False)() if jit else call())
 
 
-class TensorFlowBackend(Backend):
+class TensorFlowBackend(XlaBackend[_Resource]):
     """TensorFlow, with XLA."""
 
-    name, eager, kernels = "tensorflow", False, KERNELS
-    longest_sum = 2**20  # XLA adds in a tree
+    name, kernels = "tensorflow", KERNELS
+    rewrites: ClassVar[dict[Op, Rewrite]] = REWRITES
 
     def __init__(self, device: str | None, precision: str) -> None:
         super().__init__(device, precision)
@@ -85,7 +83,7 @@ class TensorFlowBackend(Backend):
         self._session = tf.compat.v1.Session(graph=tf.Graph(), config=config)
         # The session prepares each distinct run at a cost, so stores wait here and go in together.
         self._stored: dict[_Resource, Array] = {}
-        self.dropped: list[Any] = []
+        self.dropped: list[tf.Operation] = []
 
     def _grows(self) -> bool:
         return bool(tf.config.experimental.get_memory_growth(tf.config.get_visible_devices("GPU")[self.gpu]))
@@ -94,15 +92,8 @@ class TensorFlowBackend(Backend):
         """How many GPUs TensorFlow can use."""
         return len(tf.config.get_visible_devices("GPU"))
 
-    def faster(self, node: Node) -> Tensor | None:
-        """Outside XLA, the fast kernels for a convolution's gradients take no explicit padding."""
-        outside = self.gpu is None and _runs_outside_xla(self._step(node))
-        if outside and node.op is not CONV and node.attrs["padding"] != UNPADDED:
-            return without_padding(node)
-        return super().faster(node)
-
     @contextmanager
-    def building(self) -> Iterator[Any]:
+    def building(self) -> Iterator[tf.Graph]:
         """Add ops to this backend's graph."""
         with self._session.graph.as_default() as graph, tf.device(self._device):
             yield graph
@@ -112,26 +103,26 @@ class TensorFlowBackend(Backend):
         self._session.run([dropped, [x.load for x in self._stored]], {x.feed: y for x, y in self._stored.items()})
         self._stored.clear()
 
-    def store(self, array: Array, old: Any) -> Any:
+    def store(self, array: Array, old: _Resource | None) -> _Resource:
         """Assign to the same resource, which compiled functions hold on to."""
         resource = old or _Resource(self, array)
         self._stored[resource] = np.array(array, order="C")
         return resource
 
-    def fetch(self, values: Sequence[Any]) -> list[Array]:
+    def fetch(self, values: Sequence[_Resource]) -> list[Array]:
         """Copies on the host."""
         live = [x for x in values if x not in self._stored]
         found = dict(zip(live, self._session.run([x.value for x in live]) if live else (), strict=True))
         return [np.asarray(found[x]) if x in found else self._stored[x].copy() for x in values]
 
-    def unwrap(self, value: Any) -> Any:
+    def unwrap(self, value: _Resource) -> tf.Tensor:
         """The value as an eager tensor."""
         with tf.device(self._device):
             return tf.identity(tf.constant(self.fetch([value])[0]))
 
     def loop(
-        self, body: Kernel, carries: Sequence[Any], xs: Sequence[Any], length: int, reverse: bool
-    ) -> Sequence[Any]:
+        self, body: Kernel, carries: Sequence[tf.Tensor], xs: Sequence[tf.Tensor], length: int, reverse: bool
+    ) -> Sequence[tf.Tensor]:
         """`tf.while_loop`, which fills one TensorArray for each stacked result."""
         n = len(carries)
         step = tf.function(body, autograph=False).get_concrete_function(
@@ -139,7 +130,7 @@ class TensorFlowBackend(Backend):
         )
         stacks = [tf.TensorArray(y.dtype, length, element_shape=y.shape) for y in step.outputs[n:]]
 
-        def advance(count: Any, carries: Sequence[Any], stacks: Sequence[Any]) -> Any:
+        def advance(count: tf.Tensor, carries: Sequence[tf.Tensor], stacks: Sequence[tf.TensorArray]) -> object:
             i = length - 1 - count if reverse else count
             results = step(*carries, *(tf.gather(x, i) for x in xs))
             return count + 1, list(results[:n]), [a.write(i, y) for a, y in zip(stacks, results[n:], strict=True)]
@@ -164,24 +155,26 @@ class TensorFlowBackend(Backend):
                 tf.config.experimental.enable_tensor_float_32_execution(tf32)
                 tf.config.run_functions_eagerly(eagerly)
 
-    def _in_parts(self, program: Program, values: Sequence[Any]) -> Any:
-        *early, last = cut(program.block, _runs_outside_xla)
-        known: dict[Tensor, Any] = dict(zip(program.block.inputs, values, strict=True))
-        results: Sequence[Any] = ()
+    def _in_parts(self, program: Program, values: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+        *early, last = cut(program.block, runs_outside_xla)
+        known: dict[Tensor, tf.Tensor] = dict(zip(program.block.inputs, values, strict=True))
+        results: Sequence[tf.Tensor] = ()
         for i, part in enumerate(early):
             if part.outputs:
                 with tf.control_dependencies(results):  # so that every read of a variable is before the writes
-                    results = _compiled(self._walk(part), [known[x] for x in part.inputs], jit=not i % 2)
+                    results = _compiled(self.function_of(part), [known[x] for x in part.inputs], jit=not i % 2)
                 known.update(zip(part.outputs, results, strict=True))
         with tf.control_dependencies(results):
-            return _compiled(self._walk(last), [known[x] for x in last.inputs], values[: len(program.written)])
+            return _compiled(self.function_of(last), [known[x] for x in last.inputs], values[: len(program.written)])
 
-    def _callable(self, function: Kernel, program: Program, shapes: Sequence[Any], resources: list[Any]) -> Kernel:
+    def _callable(
+        self, function: Kernel, program: Program, shapes: Sequence[tuple[int, ...]], resources: list[_Resource]
+    ) -> Kernel:
         with self.building():
             fed = list(zip(program.block.inputs[len(resources) :], shapes, strict=True))
             feeds = [tf.raw_ops.Placeholder(dtype=x.dtype, shape=shape) for x, shape in fed]
             once = all(x.shape == shape for x, shape in fed)
-            if once and self.gpu is None and any(map(_runs_outside_xla, program.block.steps)):
+            if once and self.gpu is None and any(map(runs_outside_xla, program.block.steps)):
                 results = self._in_parts(program, [*resources, *feeds])
             else:
                 results = _compiled(function, [*resources, *feeds], resources[: len(program.written)])

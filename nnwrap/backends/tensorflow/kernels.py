@@ -7,24 +7,20 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.python import xla
 
-from nnwrap.backends.base import (
-    Factory,
-    Kernel,
-    direct,
-    slices,
-    window_cells,
-    xla_convolution,
-    xla_product,
-)
+from nnwrap.backends.kernels import Factory, Kernel, direct, slices, window_cells
+from nnwrap.backends.tensorflow import tuning
+from nnwrap.backends.xla.kernels import xla_convolution, xla_product
 from nnwrap.compiler import Step
 from nnwrap.core.dtypes import FLOATS
+from nnwrap.ops.shapes import Padding
+from nnwrap.ops.windows import Pair
 
 
 def _matmul(step: Step) -> Kernel:
     return xla_product(step, tf.matmul, tf.transpose, lambda x: xla.optimization_barrier(x)[0])
 
 
-def _conv_options(strides: Any, padding: Any, dilation: Any, **_: Any) -> dict[str, Any]:
+def _conv_options(strides: Pair, padding: Padding, dilation: Pair, **_: object) -> dict[str, object]:
     ends = [0, 0, *padding[0], *padding[1], 0, 0]
     margins = {"padding": "EXPLICIT", "explicit_paddings": ends} if any(ends) else {"padding": "VALID"}
     return {"strides": [1, *strides, 1], "dilations": [1, *dilation, 1], **margins}
@@ -45,16 +41,16 @@ def _conv_filter(step: Step, **attrs: Any) -> Kernel:
 
 
 # TensorFlow has XLA use the CPU's own max and min, which drop NaN. These keep it, as the other backends do.
-def _maximum(a: Any, b: Any) -> Any:
+def _maximum(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
     return tf.where(tf.less(a, b) | tf.not_equal(b, b), b, a)
 
 
-def _minimum(a: Any, b: Any) -> Any:
+def _minimum(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
     return tf.where(tf.less(b, a) | tf.not_equal(b, b), b, a)
 
 
 @cache
-def _reducer(choose: Kernel, dtype: str) -> Any:
+def _reducer(choose: Kernel, dtype: str) -> object:
     return tf.function(choose, autograph=False).get_concrete_function(*[tf.TensorSpec([], dtype)] * 2)
 
 
@@ -76,21 +72,21 @@ def _cast(step: Step, dtype: str) -> Kernel:
     return lambda x: tf.cast(x, dtype)
 
 
-def _pool_options(window: Any, strides: Any, **_: Any) -> dict[str, Any]:
+def _pool_options(window: Pair, strides: Pair, **_: object) -> dict[str, object]:
     return {"ksize": [1, *window, 1], "strides": [1, *strides, 1], "padding": "VALID"}
 
 
-def _max_pool(step: Step, window: Any, strides: Any) -> Kernel:
+def _max_pool(step: Step, window: Pair, strides: Pair) -> Kernel:
     y = step.outputs[0]
 
-    def cell_by_cell(x: Any) -> Any:  # three times as fast, but the program grows with the window
+    def cell_by_cell(x: tf.Tensor) -> tf.Tensor:
         return reduce(_maximum, [x[cell] for cell in window_cells(y.shape, window, strides)])
 
-    def max_pool(x: Any) -> Any:
+    def max_pool(x: tf.Tensor) -> tf.Tensor:
         start, reducer = tf.constant(-np.inf, y.dtype), _reducer(_maximum, y.dtype)
         return tf.ensure_shape(xla.reduce_window(x, start, reducer, [1, *window, 1], [1, *strides, 1]), y.shape)
 
-    return cell_by_cell if np.prod(window) <= 16 else max_pool
+    return cell_by_cell if np.prod(window) <= tuning.UNROLLED_POOL_CELLS else max_pool
 
 
 def _max_pool_gradient(step: Step, **attrs: Any) -> Kernel:
@@ -108,7 +104,7 @@ def _sum_pool_gradient(step: Step, **attrs: Any) -> Kernel:
 
 
 def _argmax(step: Step, axis: int) -> Kernel:
-    def argmax(x: Any) -> Any:
+    def argmax(x: tf.Tensor) -> tf.Tensor:
         best = tf.argmax(x, axis)
         if not x.dtype.is_floating:
             return best
@@ -118,11 +114,11 @@ def _argmax(step: Step, axis: int) -> Kernel:
     return argmax
 
 
-def _argsort(x: Any) -> Any:
+def _argsort(x: tf.Tensor) -> tf.Tensor:
     positions = tf.broadcast_to(tf.range(x.shape[-1], dtype=tf.int64), x.shape)
 
     @tf.function(autograph=False)  # type: ignore[untyped-decorator]
-    def before(a: Any, b: Any, i: Any, j: Any) -> Any:
+    def before(a: tf.Tensor, b: tf.Tensor, i: tf.Tensor, j: tf.Tensor) -> tf.Tensor:
         return (a < b) | (tf.equal(a, a) & tf.not_equal(b, b))
 
     specs = [tf.TensorSpec([], dtype) for dtype in (x.dtype, x.dtype, tf.int64, tf.int64)]
@@ -131,7 +127,7 @@ def _argsort(x: Any) -> Any:
 
 
 def _scatter(function: Kernel) -> Factory:
-    def scatter(x: Any, index: Any, rows: Any) -> Any:
+    def scatter(x: tf.Tensor, index: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
         return x if 0 in x.shape else function(x, tf.expand_dims(index, 1), rows)  # it refuses rows of no width
 
     return direct(scatter)

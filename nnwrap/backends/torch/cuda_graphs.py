@@ -3,37 +3,39 @@
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
 
 import torch
 
-from nnwrap.backends.base import InterruptedWriteError, Kernel
+from nnwrap.backends.codegen import InterruptedWriteError
+from nnwrap.backends.kernels import Kernel
+from nnwrap.backends.torch import tuning
 from nnwrap.backends.torch.settings import LOCK, own_settings
 
-_SENT_AT_ONCE = 2**16  # bytes. CUDA holds a larger copy from the host until the stream's earlier work is done.
 
-
-class Card:
+class CudaDevice:
     """What one backend asks of CUDA. Nothing here waits for the device, except what `download` returns."""
 
-    def __init__(self, device: Any) -> None:
+    def __init__(self, device: torch.device) -> None:
         self.device, self._side = device, torch.cuda.Stream(device)
-        self.graphs: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.graphs: weakref.WeakSet[torch.cuda.CUDAGraph] = weakref.WeakSet()
 
-    def upload(self, fixed: Any, feed: Any) -> None:
+    def upload(self, fixed: torch.Tensor, feed: torch.Tensor) -> None:
         """Copy from the host. If the last run has not ended, the transfer goes on beside it."""
-        if feed.nbytes > _SENT_AT_ONCE and not (main := torch.cuda.current_stream(self.device)).query():
+        if (
+            feed.nbytes > tuning.GPU_LARGEST_PROMPT_COPY
+            and not (main := torch.cuda.current_stream(self.device)).query()
+        ):
             with LOCK, torch.cuda.stream(self._side):
                 feed = feed.to(self.device)
             feed.record_stream(main)
         fixed.copy_(feed, non_blocking=True)
 
-    def download(self, tensors: Sequence[Any]) -> tuple[Callable[[], None], list[Any]]:
+    def download(self, tensors: Sequence[torch.Tensor]) -> tuple[Callable[[], None], list[torch.Tensor]]:
         """A function that waits, and copies on the host that are complete once it has."""
         copies = [x.to("cpu", non_blocking=True) for x in tensors]
         return torch.cuda.current_stream(self.device).record_event().synchronize, copies
 
-    def capture(self, step: Kernel) -> tuple[Kernel, Sequence[Any]]:
+    def capture(self, step: Kernel) -> tuple[Kernel, Sequence[torch.Tensor]]:
         """Record `step` without running it. Returns the function that runs it, and the tensors that it then fills."""
         # The graphs share their temporaries, since each run's results are copied out before the next begins.
         graph, other = torch.cuda.CUDAGraph(), next(iter(self.graphs), None)
@@ -48,15 +50,15 @@ class Card:
         return graph.replay, results
 
 
-class OnGpu:
+class GraphedProgram:
     """A program's function with its variables and feeds at fixed addresses."""
 
-    def __init__(self, function: Kernel, n_written: int, card: Card, precision: str, capturable: bool) -> None:
-        self.function, self.n_written, self.card, self.precision = function, n_written, card, precision
-        self.capturable, self.has_run, self.feeds = capturable, False, list[Any]()
-        self.captured: tuple[Kernel, Sequence[Any]] | None = None
+    def __init__(self, function: Kernel, n_written: int, cuda: CudaDevice, precision: str, capturable: bool) -> None:
+        self.function, self.n_written, self.cuda, self.precision = function, n_written, cuda, precision
+        self.capturable, self.has_run, self.feeds = capturable, False, list[torch.Tensor]()
+        self.captured: tuple[Kernel, Sequence[torch.Tensor]] | None = None
 
-    def _step(self, variables: Sequence[Any]) -> Sequence[Any]:
+    def _step(self, variables: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
         with own_settings(True, self.precision):
             results = list(self.function(*variables, *self.feeds))
         written = variables[: self.n_written]
@@ -70,20 +72,21 @@ class OnGpu:
                 old.copy_(new)
         return results[self.n_written :]
 
-    def __call__(self, variables: Sequence[Any], feeds: Sequence[Any]) -> tuple[Callable[[], None], list[Any]]:
+    def __call__(
+        self, variables: Sequence[torch.Tensor], feeds: Sequence[torch.Tensor]
+    ) -> tuple[Callable[[], None], list[torch.Tensor]]:
         """Start a run. Returns a function that waits for it, and its outputs on the host."""
-        self.feeds = self.feeds or [torch.empty(x.shape, dtype=x.dtype, device=self.card.device) for x in feeds]
+        self.feeds = self.feeds or [torch.empty(x.shape, dtype=x.dtype, device=self.cuda.device) for x in feeds]
         for fixed, feed in zip(self.feeds, feeds, strict=True):
-            self.card.upload(fixed, feed)
+            self.cuda.upload(fixed, feed)
         # In the first run the libraries choose their kernels, which they cannot do while being captured.
         if self.capturable and self.has_run:
             self.capturable = False
-            with suppress(
-                RuntimeError, InterruptedWriteError
-            ):  # a kernel waited for the device. Capturing has changed nothing.
-                self.captured = self.card.capture(lambda: self._step(variables))
+            # It fails if a kernel waits for the device, and has then changed nothing.
+            with suppress(RuntimeError, InterruptedWriteError):
+                self.captured = self.cuda.capture(lambda: self._step(variables))
         self.has_run = True
         if self.captured is None:
-            return self.card.download(self._step(variables))
+            return self.cuda.download(self._step(variables))
         self.captured[0]()
-        return self.card.download(self.captured[1])
+        return self.cuda.download(self.captured[1])

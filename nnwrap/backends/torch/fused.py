@@ -1,14 +1,15 @@
 """PyTorch's fused kernels for products, activations, cross-entropy and Adam."""
 
 import math
-from typing import Any
 
 import torch
 from torch.nn import functional
 
-from nnwrap.backends.base import Factory, Kernel, direct, range_kernel
+from nnwrap.backends.kernels import Factory, Kernel, direct, range_kernel
 from nnwrap.backends.private import entry_point
+from nnwrap.backends.torch import tuning
 from nnwrap.compiler import Step
+from nnwrap.compiler.schedule import work
 from nnwrap.ops.checks import SMALL_TENSOR
 from nnwrap.ops.shapes import TRANSPOSE
 
@@ -22,10 +23,10 @@ def not_float64_on_gpu(factory: Factory) -> Factory:
     )
 
 
-def _integer_matmul(a: Any, b: Any) -> Any:
+def _integer_matmul(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
     """CUDA has no product of integers. This one adds a few terms at a time, to stay within a matmul's memory."""
     total = a.new_zeros((*a.shape[:-1], b.shape[-1]))
-    terms = max(2**22 // max(total.numel(), 1), 1)
+    terms = max(tuning.GPU_INTEGER_TERMS // max(total.numel(), 1), 1)
     for left, right in zip(a.split(terms, -1), b.split(terms, -2), strict=True):
         total += (left.unsqueeze(-1) * right.unsqueeze(-3)).sum(-2)
     return total
@@ -37,23 +38,23 @@ def _matmul(step: Step) -> Kernel:
         return _integer_matmul
     if y.n_dim > 2:
         return torch.matmul  # type: ignore[no-any-return]
-    large = y.dtype == "float32" and math.prod(a.shape) * y.shape[1] >= 2**21 and min(*a.shape, *y.shape) > 4
-    # torch.mm goes through MKL, which runs at half of oneDNN's speed on AMD processors.
+    wide = min(*a.shape, *y.shape) > tuning.ONEDNN_THINNEST_SIDE
+    large = y.dtype == "float32" and wide and work(step) >= tuning.ONEDNN_PRODUCT_WORK
     linear = entry_point(torch.ops, "mkldnn._linear_pointwise.default")
     if not (large and linear and step.backend.gpu is None and torch.backends.mkldnn.is_available()):
         return torch.mm if len(step.inputs) == 2 else lambda x, weight, bias: torch.addmm(bias, x, weight)
     backward = entry_point(torch, "mkldnn_linear_backward_weights")
 
     # A weight's gradient has a kernel of its own, which saves transposing `a`.
-    def transposed_product(a: Any, b: Any) -> Any:
+    def transposed_product(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
         operands = a.t().to_mkldnn(), b.to_mkldnn()
         return backward(*operands, b.new_empty(1).expand(y.shape), False)[0]
 
     transposed = a.op is TRANSPOSE and len(step.inputs) == 2
-    if backward and transposed and math.prod(a.shape) >= 2**18 and y.shape[0] >= y.shape[1]:
+    if backward and transposed and math.prod(a.shape) >= tuning.ONEDNN_TRANSPOSED_SIZE and y.shape[0] >= y.shape[1]:
         return transposed_product
 
-    def product(a: Any, b: Any, bias: Any = None) -> Any:
+    def product(a: torch.Tensor, b: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
         rows = b.t()
         rows = rows if b.is_contiguous() else rows.contiguous()
         return linear(a, rows, None if bias is None else bias.contiguous(), "none", [], "")
@@ -69,7 +70,7 @@ def _in_range(step: Step, limit: float) -> Kernel | None:
     large = [i for i in range(len(step.inputs) - 1) if i not in small]
     join = entry_point(torch, "_C._nn.flatten_dense_tensors") or (lambda xs: torch.cat([x.reshape(-1) for x in xs]))
 
-    def norm(*tensors: Any) -> float:
+    def norm(*tensors: torch.Tensor) -> float:
         if not large:
             flat = join(tensors)
             return math.sqrt(flat.dot(flat).item())
@@ -95,7 +96,7 @@ def _adam(step: Step, beta1: float, beta2: float, epsilon: float, decay: float) 
         "maximize": False,
     }
 
-    def adam(rate: Any, count: Any, *tensors: Any) -> list[Any]:
+    def adam(rate: torch.Tensor, count: torch.Tensor, *tensors: torch.Tensor) -> list[torch.Tensor]:
         state = [(x.clone() if keep else x).contiguous() for x, keep in zip(tensors[n:], kept, strict=True)]
         gradients = [g.contiguous() for g in tensors[:n]]
         fused(
@@ -139,8 +140,10 @@ def _softmax_gradient(step: Step) -> Kernel | None:
 
 
 def _of_short_rows(factory: Factory) -> Factory:
-    """On a CPU each of a softmax's few vector lanes adds its terms in turn, which is too rough for a long row."""
-    return lambda step: None if step.backend.gpu is None and step.inputs[0].shape[-1] > 2**17 else factory(step)
+    def unless_long(step: Step) -> Kernel | None:
+        return None if step.backend.gpu is None and step.inputs[0].shape[-1] > tuning.LONGEST_SOFTMAX else factory(step)
+
+    return unless_long
 
 
 def _gelu_gradient(step: Step, approximate: bool) -> Kernel:

@@ -1,47 +1,48 @@
 """PyTorch's kernels for images. They are passed as channels-last views, which costs no copy."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import reduce
-from typing import Any
 
 import torch
 from torch.nn import functional
 
-from nnwrap.backends.base import Factory, Kernel
+from nnwrap.backends.kernels import Factory, Kernel
+from nnwrap.backends.torch import tuning
 from nnwrap.backends.torch.fused import aten, not_float64_on_gpu
 from nnwrap.compiler import Step
-from nnwrap.compiler.long_sums import BLOCK
+from nnwrap.graph import Dims
+from nnwrap.ops.windows import Pair
 
 
-def _nchw(x: Any) -> Any:
+def _nchw(x: torch.Tensor) -> torch.Tensor:
     return x.permute(0, 3, 1, 2)
 
 
-def _nhwc(x: Any) -> Any:
+def _nhwc(x: torch.Tensor) -> torch.Tensor:
     return x.permute(0, 2, 3, 1)
 
 
-def _oihw(filters: Any) -> Any:
+def _oihw(filters: torch.Tensor) -> torch.Tensor:
     return filters.permute(3, 2, 0, 1).contiguous(memory_format=torch.channels_last)
 
 
-def packed(filters: Any) -> Any:
+def packed(filters: torch.Tensor) -> torch.Tensor:
     """The same filters, laid out in memory so that a convolution need not copy them."""
     return _oihw(filters).permute(2, 3, 1, 0)
 
 
-def _margins(padding: Any) -> tuple[list[int], tuple[int, ...] | None]:
+def _margins(padding: Sequence[tuple[int, int]]) -> tuple[list[int], tuple[int, ...] | None]:
     """The margins that PyTorch can add itself, being the same on both sides, and the rest for `pad`."""
     even = [min(pair) for pair in padding]
     rest = (0, 0, *(end - even[1] for end in padding[1]), *(end - even[0] for end in padding[0]))
     return even, rest if any(rest) else None
 
 
-def _conv(step: Step, strides: Any, padding: Any, dilation: Any, groups: int) -> Kernel:
+def _conv(step: Step, strides: Pair, padding: Sequence[tuple[int, int]], dilation: Pair, groups: int) -> Kernel:
     even, rest = _margins(padding)
 
-    def conv(x: Any, filters: Any) -> Any:
+    def conv(x: torch.Tensor, filters: torch.Tensor) -> torch.Tensor:
         x = functional.pad(x, rest) if rest else x
         return _nhwc(torch.conv2d(_nchw(x), _oihw(filters), None, strides, even, dilation, groups))
 
@@ -49,20 +50,29 @@ def _conv(step: Step, strides: Any, padding: Any, dilation: Any, groups: int) ->
 
 
 def _conv_backward(
-    g: Any, x: Any, filters: Any, wanted: int, strides: Any, even: Any, dilation: Any, groups: int
-) -> Any:
+    g: torch.Tensor,
+    x: torch.Tensor,
+    filters: torch.Tensor,
+    wanted: int,
+    strides: Pair,
+    even: Sequence[int],
+    dilation: Pair,
+    groups: int,
+) -> torch.Tensor:
     mask = [i == wanted for i in range(3)]
     return aten.convolution_backward.default(
         _nchw(g), _nchw(x), filters, None, strides, even, dilation, False, [0, 0], groups, mask
     )[wanted]
 
 
-def _conv_input(step: Step, size: Any, strides: Any, padding: Any, dilation: Any, groups: int) -> Kernel:
+def _conv_input(
+    step: Step, size: Dims, strides: Pair, padding: Sequence[tuple[int, int]], dilation: Pair, groups: int
+) -> Kernel:
     even, rest = _margins(padding)
     _, _, left, right, top, bottom = rest or (0,) * 6
     n, height, width, channels = step.outputs[0].shape
 
-    def conv_input(g: Any, filters: Any) -> Any:
+    def conv_input(g: torch.Tensor, filters: torch.Tensor) -> torch.Tensor:
         like = g.new_empty((n, top + height + bottom, left + width + right, channels))
         x = _nhwc(_conv_backward(g, like, _oihw(filters), 0, strides, even, dilation, groups))
         return x[:, top : top + height, left : left + width] if rest else x
@@ -70,21 +80,24 @@ def _conv_input(step: Step, size: Any, strides: Any, padding: Any, dilation: Any
     return conv_input
 
 
-def _conv_filter(step: Step, window: Any, strides: Any, padding: Any, dilation: Any, groups: int) -> Kernel:
+def _conv_filter(
+    step: Step, window: Pair, strides: Pair, padding: Sequence[tuple[int, int]], dilation: Pair, groups: int
+) -> Kernel:
     even, rest = _margins(padding)
     _, _, n_in, n_out = step.outputs[0].shape
 
     _, height, width, _ = step.inputs[1].shape
     reach = (window[0] - 1) * dilation[0] + 1
-    # On a CPU the kernel adds one term for each pixel in turn, so it is given a few images or lines at a time.
-    most = 2 * BLOCK if step.backend.gpu is None and step.outputs[0].dtype == "float32" else math.inf
+    most = (
+        tuning.FILTER_GRADIENT_PIXELS if step.backend.gpu is None and step.outputs[0].dtype == "float32" else math.inf
+    )
     images, lines = (max(most // max(pixels, 1), 1) for pixels in (height * width, width))
 
-    def whole(x: Any, g: Any, margins: Any) -> Any:
+    def whole(x: torch.Tensor, g: torch.Tensor, margins: Sequence[int]) -> torch.Tensor:
         like = _nchw(g.new_empty((n_out, *window, n_in)))
         return _conv_backward(g, x, like, 1, strides, margins, dilation, groups)
 
-    def parts(x: Any, g: Any) -> Iterator[Any]:
+    def parts(x: torch.Tensor, g: torch.Tensor) -> Iterator[torch.Tensor]:
         for some, of_some in zip(x.split(images), g.split(images), strict=True):
             if height <= lines:
                 yield whole(some, of_some, even)
@@ -94,7 +107,7 @@ def _conv_filter(step: Step, window: Any, strides: Any, padding: Any, dilation: 
                 top, span = i * lines * strides[0], (part.shape[1] - 1) * strides[0] + reach
                 yield whole(some[:, top : top + span], part, [0, even[1]])
 
-    def conv_filter(x: Any, g: Any) -> Any:
+    def conv_filter(x: torch.Tensor, g: torch.Tensor) -> torch.Tensor:
         x = functional.pad(x, rest) if rest else x
         total = reduce(torch.Tensor.add_, parts(x, g)) if len(g) * height * width > most else whole(x, g, even)
         return total.permute(2, 3, 1, 0).contiguous()
@@ -102,13 +115,13 @@ def _conv_filter(step: Step, window: Any, strides: Any, padding: Any, dilation: 
     return conv_filter
 
 
-def max_pool(step: Step, window: Any, strides: Any) -> Kernel:
+def max_pool(step: Step, window: Pair, strides: Pair) -> Kernel:
     """The kernel for the largest value in each window."""
     return lambda x: _nhwc(torch.max_pool2d(_nchw(x), window, strides))
 
 
-def _max_pool_gradient(step: Step, window: Any, strides: Any) -> Kernel:
-    def backward(g: Any, x: Any) -> Any:
+def _max_pool_gradient(step: Step, window: Pair, strides: Pair) -> Kernel:
+    def backward(g: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
         _, places = aten.max_pool2d_with_indices.default(_nchw(x), window, strides)
         return _nhwc(
             aten.max_pool2d_with_indices_backward.default(_nchw(g), _nchw(x), window, strides, 0, 1, False, places)
@@ -117,8 +130,8 @@ def _max_pool_gradient(step: Step, window: Any, strides: Any) -> Kernel:
     return backward
 
 
-def _sum_pool_gradient(step: Step, size: Any, window: Any, strides: Any) -> Kernel:
-    def backward(g: Any) -> Any:
+def _sum_pool_gradient(step: Step, size: Dims, window: Pair, strides: Pair) -> Kernel:
+    def backward(g: torch.Tensor) -> torch.Tensor:
         like = _nchw(g.new_empty(step.outputs[0].shape))
         return _nhwc(aten.avg_pool2d_backward.default(_nchw(g), like, window, strides, 0, False, True, 1))
 

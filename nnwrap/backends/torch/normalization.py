@@ -1,11 +1,10 @@
 """PyTorch's kernels for layer and batch normalization. Their input is nearly centred already."""
 
 import math
-from typing import Any
 
 import torch
 
-from nnwrap.backends.base import Factory, Kernel
+from nnwrap.backends.kernels import Factory, Kernel
 from nnwrap.backends.torch.fused import aten
 from nnwrap.compiler import Step
 from nnwrap.compiler.long_sums import BLOCK, LONGEST_RUN
@@ -25,7 +24,7 @@ def _has_long_sums(step: Step, axis: int) -> bool:
     return step.backend.gpu is None and x.dtype == "float32" and count > LONGEST_RUN
 
 
-def _channel_sums(x: Any, axis: int) -> Any:
+def _channel_sums(x: torch.Tensor, axis: int) -> torch.Tensor:
     """The sum of each channel, shaped to broadcast. Down the columns of a dense matrix, PyTorch adds in a cascade."""
     shape = [n if i == axis else 1 for i, n in enumerate(x.shape)]
     before, after = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
@@ -37,15 +36,15 @@ def _channel_sums(x: Any, axis: int) -> Any:
 def _normalize(step: Step, axes: tuple[int, ...], axis: int, epsilon: float) -> Kernel | None:
     shape = step.outputs[1].shape
 
-    def layer(x: Any, scale: Any, offset: Any) -> Any:
+    def layer(x: torch.Tensor, scale: torch.Tensor, offset: torch.Tensor) -> object:
         return torch.native_layer_norm(x, scale.shape, scale, offset, epsilon)
 
-    def batch(x: Any, scale: Any, offset: Any) -> Any:
+    def batch(x: torch.Tensor, scale: torch.Tensor, offset: torch.Tensor) -> object:
         affine = scale.contiguous(), offset.contiguous()
         y, mean, inverse = torch.native_batch_norm(x.movedim(axis, 1), *affine, None, None, True, 0.0, epsilon)
         return y.movedim(1, axis), mean.view(shape), inverse.view(shape)
 
-    def large_batch(x: Any, scale: Any, offset: Any) -> Any:
+    def large_batch(x: torch.Tensor, scale: torch.Tensor, offset: torch.Tensor) -> object:
         count, y = x.numel() // len(scale), x * x
         mean = _channel_sums(x, axis) / count
         inverse = (_channel_sums(y, axis) / count - mean * mean).clamp_(min=0).add_(epsilon).rsqrt_()
@@ -57,18 +56,24 @@ def _normalize(step: Step, axes: tuple[int, ...], axis: int, epsilon: float) -> 
 
 
 def _normalize_gradient(step: Step, axes: tuple[int, ...], axis: int, epsilon: float) -> Kernel | None:
-    def layer(g: Any, x: Any, scale: Any, mean: Any, inverse: Any) -> Any:
+    def layer(
+        g: torch.Tensor, x: torch.Tensor, scale: torch.Tensor, mean: torch.Tensor, inverse: torch.Tensor
+    ) -> object:
         statistics = mean.contiguous(), inverse.contiguous()
         return aten.native_layer_norm_backward.default(g, x, scale.shape, *statistics, scale, scale, [True] * 3)
 
-    def batch(g: Any, x: Any, scale: Any, mean: Any, inverse: Any) -> Any:
+    def batch(
+        g: torch.Tensor, x: torch.Tensor, scale: torch.Tensor, mean: torch.Tensor, inverse: torch.Tensor
+    ) -> object:
         to_x, *rest = aten.native_batch_norm_backward.default(
             *(g.contiguous().movedim(axis, 1), x.contiguous().movedim(axis, 1), scale.contiguous(), None, None),
             *(mean.reshape(-1), inverse.reshape(-1), True, epsilon, [True] * 3),
         )
         return to_x.movedim(1, axis), *rest
 
-    def large_batch(g: Any, x: Any, scale: Any, mean: Any, inverse: Any) -> Any:
+    def large_batch(
+        g: torch.Tensor, x: torch.Tensor, scale: torch.Tensor, mean: torch.Tensor, inverse: torch.Tensor
+    ) -> object:
         count, to_x = x.numel() // len(scale), g * x
         to_offset = _channel_sums(g, axis)
         to_scale = (_channel_sums(to_x, axis) - mean * to_offset) * inverse

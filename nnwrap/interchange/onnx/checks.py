@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from nnwrap.graph import Node, Size, Tensor
+from nnwrap.graph.axes import Label, is_kept
 from nnwrap.graph.dims import larger, smaller
 from nnwrap.graph.walk import ordered
 from nnwrap.interchange.onnx.graph import Graph, Value
@@ -30,22 +31,19 @@ def _blamed(node: Node, message: str) -> str:
 
 def _margins(node: Node) -> Iterator[Size]:
     """What must not be negative for a node's shapes to fit, where ONNX would broadcast or clip in silence."""
-    y, pairs = node.outputs[0], list[tuple[Size, Size]]()
-    if node.op.elementwise:
-        pairs = [pair for x in node.inputs for pair in zip(x.dims, y.dims, strict=True)]
-    elif node.op.name == "matmul":
-        pairs = [pair for x in node.inputs for pair in zip(x.dims[:-2], y.dims, strict=False)]
-    elif node.op is base.BROADCAST:
-        columns = zip(node.inputs[0].dims[::-1], node.attrs["shape"][::-1], strict=False)
-        pairs = [pair for pair in columns if pair[0] != 1]
+    signature, pairs = node.signature(), list[tuple[Size, Size]]()
+    sizes: dict[Label, Size] = {}
+    for x, labels in zip((*node.outputs, *node.inputs), (*signature.outputs, *signature.inputs), strict=True):
+        for label, size in zip(labels or (), x.dims, strict=False):
+            if is_kept(label):
+                pairs.append((sizes.setdefault(label, size), size))
+    if node.op is base.BROADCAST:
+        pairs += zip(node.outputs[0].dims, node.attrs["shape"], strict=True)
     elif node.op is shapes.SLICE:
         spans = (node.attrs[key] for key in ("starts", "sizes", "steps"))
         for have, start, size, step in zip(node.inputs[0].dims, *spans, strict=True):
             room = have - start - (size - 1) * step - 1
             yield from (margin * smaller(size, 1) for margin in (start, room) if margin != 0)
-    elif node.op is shapes.CONCAT:
-        others = [i for i in range(y.n_dim) if i != node.attrs["axis"]]
-        pairs = [(x.dims[i], y.dims[i]) for x in node.inputs for i in others]
     elif node.op is SCAN:
         pairs = [(x.dims[0], node.attrs["length"]) for x in node.attrs["body"].split(node.inputs)[1]]
         yield from (margin for inner in ordered(node.attrs["body"].outputs) for margin in _margins(inner))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nnwrap.backends.numpy.backend import NumpyBackend
+from nnwrap.backends.numpy.kernels import evaluate
 from nnwrap.compiler.lowering import Lowering
 from nnwrap.compiler.simplify import source
 from nnwrap.core.dtypes import Array
@@ -25,14 +25,18 @@ from nnwrap.ops.random import RUN_KEY, STEP_KEY
 from nnwrap.transforms.request import make_request
 
 
-class _Target(NumpyBackend):
-    """What lowering sees of ONNX. NumPy folds the constants."""
+class _Target:
+    """What lowering sees of ONNX."""
 
-    name = "ONNX"
+    name, precision = "ONNX", "float32"
     longest_sum = math.inf  # its kernels add long sums in float64
+    evaluate = staticmethod(evaluate)
 
     def supports(self, node: Node) -> bool:
         return node.op is SCAN or onnx_kernels.has_kernel(node)
+
+    def rewrite(self, node: Node) -> None:
+        return None
 
 
 def _operands(node: Node) -> Sequence[Tensor]:
@@ -116,7 +120,7 @@ def build(model: Model, arrays: Mapping[str, Array]) -> tuple[Any, dict[str, Arr
     results = [*outputs.items(), *((f"{variable.name}/next", value) for variable, value in request.writes.items())]
     feeds = [*inputs.items(), *((v.name, v) for v in model.get_parameters_to_serialize() if v.carried)]
 
-    lowering = Lowering(_Target("cpu", "float32"), False, lambda symbol: Dim({(symbol,): 1}))
+    lowering = Lowering(_Target(), False, lambda symbol: Dim({(symbol,): 1}))
     lowering.new.update({x: Tensor(*x.spec) for _, x in feeds})
     lowered = lowering.lower([*(y for _, y in results), *request.checks])[: len(results)]
 

@@ -222,7 +222,7 @@ def test_a_tied_weight_loads_from_either_name_unless_they_differ():
         imported(net, module)
     module.head.weight, ids = module.words.weight, np.array([[0, 3, 1]])
     for skip in ((), "head", "words"):
-        net.session.initialize(net.variables, reset=True)
+        net.session.initialize(net.get_parameters_to_serialize(), reset=True)
         assert imported(net, module, skip=skip).loaded == ["words/weight"]
         assert_close(net.predict(ids), run(module, ids).numpy())
 

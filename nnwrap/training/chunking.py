@@ -1,7 +1,7 @@
 """Prediction on any number of rows, with few compilations and bounded memory."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -58,7 +58,7 @@ def _decided_from(outputs: Sequence[Tensor]) -> list[Tensor]:
     return [x for x in dict.fromkeys(behind) if x.dtype in dtypes.FLOATS]
 
 
-class Predictor:
+class ChunkedFunction:
     """Computes some outputs from some inputs. It splits or pads a batch only if its rows are independent."""
 
     def __init__(self, session: Session, feeds: dict[Key, Tensor], outputs: Any, names: ColumnNames) -> None:
@@ -67,7 +67,7 @@ class Predictor:
         request = self.function.request
         self.independent = rows_are_independent([x for x in request.feeds if x.dims], request.outputs)
         self.exact: set[int] = set()
-        self._chunks: dict[Any, int] = {}
+        self._chunks: dict[Hashable, int] = {}
         self._hidden, self._carried = _decided_from(request.outputs), list(request.writes)
         self._single = isinstance(outputs, Tensor)
 
@@ -82,7 +82,7 @@ class Predictor:
         with session.lock:
             state, step = (
                 dict(zip(self._carried, session.get_values(self._carried).values(), strict=True)),
-                session.other_step,
+                session.store.other_step,
             )
 
             def results(columns: Columns) -> Sequence[Array]:
@@ -90,7 +90,7 @@ class Predictor:
                     return [*self._probe.run(list(columns.values())), *session.get_values(self._carried).values()]
                 finally:
                     session.set_values(state)
-                    session.other_step = step
+                    session.store.other_step = step
 
             columns = dict(zip(self.keys, self.function.arrays(arrays), strict=True))
             if cell := nonfinite.spoiling_cell(columns, results):
@@ -167,12 +167,3 @@ class Predictor:
                         raise FeedError(f"batch_size cannot split an output of shape {part.shape}: it has no rows")
                     result[start : start + chunk] = part
         return nested.like(self.outputs, results)
-
-
-def joined(*batches: Array) -> Any:
-    """One output of several batches: an array, or a list of the rows if these differ in shape."""
-    if not batches[0].ndim:
-        return np.stack(batches)
-    if len({batch.shape[1:] for batch in batches}) > 1:
-        return [row for batch in batches for row in batch]
-    return np.concatenate(batches)

@@ -1,0 +1,16 @@
+"""The NumPy backend's thresholds, in numbers of values."""
+
+# From this size, `where` by arithmetic on bits beats NumPy's own, which branches.
+BRANCHLESS_WHERE_SIZE = 1024
+
+# Above this size, a sum is faster as a product with ones, and BLAS adds in blocks.
+BLAS_SUM_SIZE = 256
+
+# NumPy's own sum of a row longer than this is as fast as BLAS, and adds in pairs.
+PAIRWISE_SUM_LENGTH = 1024
+
+# For a smaller result, `np.dot` costs less to call than `np.matmul`.
+DOT_SIZE = 4096
+
+# Adam updates this many values at a time, so that its arrays stay in the cache between passes.
+ADAM_CHUNK = 2**15

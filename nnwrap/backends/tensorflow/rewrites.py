@@ -1,0 +1,33 @@
+"""Which convolutions run on TensorFlow's own CPU kernels, and in what form."""
+
+from collections.abc import Sequence
+
+from nnwrap.backends.convolutions import unstriding, without_padding
+from nnwrap.backends.kernels import Rewrite
+from nnwrap.backends.tensorflow import tuning
+from nnwrap.backends.xla.tuning import FEW_CHANNELS
+from nnwrap.compiler.schedule import Step, work
+from nnwrap.compiler.target import Device
+from nnwrap.graph import Node, Op, Tensor
+from nnwrap.ops.convolution import CONV, CONV_FILTER, CONV_INPUT, UNPADDED
+
+_unstrided = unstriding(FEW_CHANNELS)
+
+
+def runs_outside_xla(step: Step | Node) -> bool:
+    """Whether this is a large, plain convolution. On a CPU TensorFlow's own kernels are faster than XLA's."""
+    is_convolution = step.op in (CONV, CONV_INPUT, CONV_FILTER)
+    plain = is_convolution and (step.attrs["groups"], step.attrs["dilation"]) == (1, (1, 1))
+    return plain and step.outputs[0].dtype == "float32" and work(step) >= tuning.OWN_CONVOLUTION_WORK
+
+
+def _unpadded(node: Node, backend: Device) -> Sequence[Tensor] | None:
+    """Outside XLA, the fast kernels for a convolution's gradients take no explicit padding."""
+    outside = backend.gpu is None and runs_outside_xla(node)
+    return [without_padding(node)] if outside and node.attrs["padding"] != UNPADDED else None
+
+
+REWRITES: dict[Op, Rewrite] = {
+    CONV_FILTER: _unpadded,
+    CONV_INPUT: lambda node, backend: _unpadded(node, backend) or _unstrided(node, backend),
+}

@@ -1,0 +1,33 @@
+"""The PyTorch backend's thresholds. Unless a name says otherwise, they apply on a CPU."""
+
+# Values from which `where` by arithmetic on bits beats PyTorch's own, which branches.
+BRANCHLESS_WHERE_SIZE = 2**14
+
+# `torch.mm` goes through MKL, which runs at half of oneDNN's speed on AMD processors. oneDNN costs more to call, so
+# it gets the products with this many multiplications whose every side is wider than the second number.
+ONEDNN_PRODUCT_WORK = 2**21
+ONEDNN_THINNEST_SIDE = 4
+
+# Values in a transposed operand from which oneDNN's kernel for a weight's gradient beats transposing it.
+ONEDNN_TRANSPOSED_SIZE = 2**18
+
+# oneDNN copies an LSTM's weights in each call. One step repays the copy of this many.
+LSTM_WEIGHTS_PER_STEP = 2**15
+
+# Each of a softmax's few vector lanes adds its terms in turn, which is too rough for a longer row.
+LONGEST_SOFTMAX = 2**17
+
+# A filter's gradient adds one term for each pixel in turn, so the kernel is given this many at a time.
+FILTER_GRADIENT_PIXELS = 2**13
+
+# With strides and up to this many channels, the kernel for a convolution's input gradient is four times as slow.
+FEW_CHANNELS = 8
+
+# From this many rows and columns, cuBLAS's product with ones is faster than a sum down the columns.
+GPU_SUM_ROWS, GPU_SUM_COLUMNS = 256, 16
+
+# CUDA has no product of integers. Its stand-in holds this many terms at a time.
+GPU_INTEGER_TERMS = 2**22
+
+# Bytes. CUDA holds a larger copy from the host until the stream's earlier work is done.
+GPU_LARGEST_PROMPT_COPY = 2**16

@@ -1,0 +1,1 @@
+"""What the two backends that compile with XLA share. Nothing here imports a framework."""

@@ -1,0 +1,39 @@
+"""The choices that follow from compiling each whole program with XLA."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
+
+from nnwrap.backends.base import Backend, Value
+from nnwrap.backends.convolutions import unstriding
+from nnwrap.backends.kernels import Rewrite
+from nnwrap.backends.numpy.kernels import evaluate
+from nnwrap.backends.xla import tuning
+from nnwrap.backends.xla.writes import in_place_writes
+from nnwrap.compiler import Program
+from nnwrap.graph import Op, Tensor, Variable
+from nnwrap.ops.convolution import CONV, CONV_FILTER, CONV_INPUT
+
+
+class XlaBackend(Backend[Value]):
+    """The base of the JAX and TensorFlow backends."""
+
+    eager = False
+    longest_sum = tuning.LONGEST_SUM
+    rewrites: ClassVar[dict[Op, Rewrite]] = {CONV_INPUT: unstriding(tuning.FEW_CHANNELS)}
+    evaluate = staticmethod(evaluate)
+
+    def conditional_writes(
+        self, writes: Mapping[Variable, Tensor], outputs: Sequence[Tensor], ok: Tensor | None
+    ) -> list[Tensor]:
+        """The writes in a form that XLA makes in place."""
+        return in_place_writes(writes, outputs, ok, tuning.WRITES_AT_ONCE if self.gpu is None else math.inf)
+
+    def steps_per_call(self, program: Program) -> int:
+        """On a CPU too, small steps are faster several at a time."""
+        if self.gpu is not None:
+            return super().steps_per_call(program)
+        if any(step.op in (CONV, CONV_INPUT, CONV_FILTER) for step in program.block.steps):
+            return 1  # inside a loop, XLA's convolutions on a CPU are ten times as slow
+        steps = tuning.WORK_PER_CALL // max(program.work(), 1)
+        return steps if steps >= tuning.FEWEST_STEPS_PER_CALL else 1

@@ -1,0 +1,18 @@
+"""XLA's thresholds. All but the first were measured on a CPU, and apply only there."""
+
+# Terms that `reduce_sum` and `cumsum` add accurately. XLA adds in a tree.
+LONGEST_SUM = 2**20
+
+# When more than eight kernels become ready together, XLA wakes other threads, which costs a fifth of a small step.
+WRITES_AT_ONCE = 6
+
+# From this inner size and this many multiplications, a product with a transpose folded in is slower than both apart.
+TRANSPOSED_PRODUCT_INNER = 128
+TRANSPOSED_PRODUCT_WORK = 2**22
+
+# With strides and up to this many channels, the kernel for a convolution's input gradient is four times as slow.
+FEW_CHANNELS = 8
+
+# Multiplications in one call of several steps: a few tens of milliseconds. Fewer steps do not repay the loop.
+WORK_PER_CALL = 10**9
+FEWEST_STEPS_PER_CALL = 4

@@ -1,0 +1,78 @@
+"""The predictor: from the user's data and names of outputs to the function that computes them."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from nnwrap.core.dtypes import Array
+from nnwrap.core.fields import Count, read
+from nnwrap.data.columns import Columns
+from nnwrap.data.frames import ColumnNames
+from nnwrap.data.sources import as_arrays
+from nnwrap.data.streams import batch_parts, batches_of, is_stream
+from nnwrap.errors import FeedError, located
+from nnwrap.graph import Tensor, names, nested
+from nnwrap.models import Model
+from nnwrap.node.wiring import make_io_node
+from nnwrap.session import Session
+from nnwrap.training.chunking import ChunkedFunction
+from nnwrap.training.model_io import ModelIO
+
+
+class Predictor:
+    """Predicts with one model in one session. Threads may share it."""
+
+    def __init__(self, model: Model, model_io: ModelIO, session: Session, column_names: ColumnNames) -> None:
+        self.model, self.model_io, self.session, self.column_names = model, model_io, session, column_names
+        self.forget_functions()
+
+    def forget_functions(self) -> None:
+        """Compile anew, as it must once `debug` or the precision has changed."""
+        self._functions: dict[Hashable, ChunkedFunction] = {}  # by the inputs that are fed and the outputs wanted
+        self._usual: ChunkedFunction | None = None  # the one for a plain array and the model's own output
+
+    def predict(self, x: object, outputs: object, batch_size: int | None) -> Any:
+        """The model's output, or those that `outputs` names, for all the rows or batches of `x`."""
+        if type(x) is np.ndarray and outputs is None and batch_size is None:
+            if self._usual and x.ndim and len(x) in self._usual.exact:
+                return self._usual.once(x)
+        elif is_stream(x, None, self.model_io.rank):
+            return self._predict_batches(x, outputs, batch_size)
+        columns = as_arrays(self.column_names.arranged(self.model_io.columns("x", x, self.model_io.inputs)))
+        function = self._function(columns, outputs)
+        if outputs is None and type(x) is np.ndarray:
+            self._usual = function
+        return function(columns, read(batch_size, Count | None, "batch_size"))
+
+    def _predict_batches(self, source: object, outputs: object, batch_size: int | None) -> Any:
+        parts = []
+        for number, batch in enumerate(batches_of(source)):
+            with located(f"batch {number}"):
+                parts.append(self.predict(batch_parts(batch, self.model_io.rank)[0], outputs, batch_size))
+        if not parts:
+            raise FeedError("the data has no rows")
+        return nested.mapped(_joined, *parts)
+
+    def _function(self, columns: Columns, outputs: object) -> ChunkedFunction:
+        key = tuple(columns), tuple(nested.paths(outputs).items())
+        with self.session.lock:
+            if key not in self._functions:
+                with self.model.namespace, names.variable_scope(names.VariableScope(False, self.model.scope)):
+                    wanted = self.model.output if outputs is None else nested.mapped(self._output, outputs)
+                feeds = {column: self.model_io.inputs[column[1]] for column in columns}
+                self._functions[key] = ChunkedFunction(self.session, feeds, wanted, self.column_names)
+            return self._functions[key]
+
+    def _output(self, name: str | Tensor) -> object:
+        own = self.model_io.outputs
+        return own[name] if isinstance(name, str) and name in own else make_io_node(name)
+
+
+def _joined(*batches: Array) -> Array | list[Array]:
+    """One output of several batches: an array, or a list of the rows if these differ in shape."""
+    if not batches[0].ndim:
+        return np.stack(batches)
+    if len({batch.shape[1:] for batch in batches}) > 1:
+        return [row for batch in batches for row in batch]
+    return np.concatenate(batches)
