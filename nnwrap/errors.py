@@ -3,7 +3,10 @@
 import difflib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from numpy import ndarray
 
 
 class Error(ValueError):
@@ -32,7 +35,7 @@ class FeedError(Error):
 class CheckError(Error):
     """An index, a label or an assertion failed in a run. No variable has changed."""
 
-    completed: Sequence[Any] = ()  # the stacked results of any runs that came before it in the same call
+    completed: Sequence["ndarray"] = ()  # the stacked results of any runs that came before it in the same call
 
 
 class NotFiniteError(CheckError):
@@ -49,7 +52,7 @@ class BackendError(Error):
 
 @contextmanager
 def located(where: str | None, layer: str | None = None) -> Iterator[None]:
-    """Add a place to errors raised inside. The innermost place wins."""
+    """Set `where` and `layer` on any `Error` raised in the block. The innermost block wins."""
     try:
         yield
     except Error as error:
@@ -67,7 +70,7 @@ def suggest(name: object, known: Iterable[str]) -> str:
 
 
 def type_name(value: object) -> str:
-    """A value's type, with the package that it comes from, as in torch.Tensor."""
+    """A value's type, with the package that it comes from, as in `torch.Tensor`."""
     package = type(value).__module__.partition(".")[0]
     return type(value).__name__ if package in ("builtins", "nnwrap") else f"{package}.{type(value).__name__}"
 

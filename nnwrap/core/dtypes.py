@@ -7,20 +7,21 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
 from nnwrap.errors import Error, ShapeError, suggest
 
-Array = np.ndarray[Any, np.dtype[Any]]
+Array = NDArray[Any]
 
 INTEGERS = ("uint8", "int8", "int16", "int32", "int64")
 FLOATS = ("float16", "bfloat16", "float32", "float64")
 ALL = ("bool", *INTEGERS, *FLOATS)
 
 
-def name_of(dtype: Any) -> str:
-    """The name of a supported dtype, given as text, a NumPy dtype or a type."""
+def name_of(dtype: DTypeLike | None) -> str:
+    """The name of a dtype given as text, a NumPy dtype or a type. Raises `ShapeError` unless it is in `ALL`."""
     try:
-        name = dtype if isinstance(dtype, str | None) else np.dtype(dtype).name  # NumPy reads None as float64
+        name = dtype if dtype is None or isinstance(dtype, str) else np.dtype(dtype).name  # NumPy reads None as float64
     except TypeError:
         name = str(dtype)
     if name not in ALL:
@@ -39,7 +40,11 @@ def to_numpy(name: str) -> np.dtype[Any]:
 
 
 def promote(a: str, b: str) -> str:
-    """The dtype of an op on both: the later in `ALL`, or the next that holds both of two equal widths."""
+    """The result dtype of an op on `a` and `b`: whichever comes later in `ALL`.
+
+    Where neither holds the other, it is the next wider one: `int16` for `uint8` and `int8`, and `float32` for
+    `float16` and `bfloat16`.
+    """
     if {a, b} == {"uint8", "int8"}:
         return "int16"
     if {a, b} == {"float16", "bfloat16"}:
@@ -48,7 +53,7 @@ def promote(a: str, b: str) -> str:
 
 
 def accumulator(name: str) -> str:
-    """The dtype in which sums and statistics of `name` are accurate."""
+    """The dtype in which to sum values of dtype `name`: at least `float32` for floats, else `int64`."""
     return promote(name, "float32") if name in FLOATS else "int64"
 
 
@@ -57,13 +62,15 @@ def largest(name: str) -> float:
     return (2 - 2**-7) * 2.0**127 if name == "bfloat16" else float(np.finfo(name).max)
 
 
-def is_sparse(value: Any) -> bool:
+def is_sparse(value: object) -> bool:
     """Whether this is one of SciPy's sparse matrices or arrays."""
     return hasattr(value, "tocsr")
 
 
-def _place(flat_index: int, shape: tuple[int, ...]) -> str:
-    words = [f"{axis} {i}" for axis, i in zip(("row", "column"), np.unravel_index(flat_index, shape), strict=False)]
+def _position(flat_index: int, shape: tuple[int, ...]) -> str:
+    """Words for a message, such as " in row 2, column 0"."""
+    index = np.unravel_index(flat_index, shape)
+    words = [f"{axis} {i}" for axis, i in zip(("row", "column"), index, strict=False)]
     return f" in {', '.join(words)}" if words else ""
 
 
@@ -71,10 +78,10 @@ def _unboxed(objects: Array) -> Array:
     """An array of Python objects, such as a frame with columns of several types gives, as one of numbers."""
     values = objects.ravel().tolist()
     if not all(issubclass(kind, Real | Decimal | np.bool_) for kind in set(map(type, values))):
-        number = next(i for i, value in enumerate(values) if not isinstance(value, Real | Decimal | np.bool_))
-        if hasattr(values[number], "__len__") and not isinstance(values[number], str | bytes):
+        first = next(i for i, value in enumerate(values) if not isinstance(value, Real | Decimal | np.bool_))
+        if hasattr(values[first], "__len__") and not isinstance(values[first], str | bytes):
             return as_numbers(objects.tolist())
-        raise Error(f"expected numbers, got {values[number]!r:.40}{_place(number, objects.shape)}")
+        raise Error(f"expected numbers, got {values[first]!r:.40}{_position(first, objects.shape)}")
     array = np.array(values)
     return (array.astype(np.float64) if array.dtype == object else array).reshape(objects.shape)
 
@@ -83,11 +90,14 @@ def _example(array: Array) -> str:
     """The first word in an array, since one word makes NumPy turn all the numbers beside it into text."""
     words = (i for i, cell in enumerate(array.flat) if not re.fullmatch(r"[-+\d.eE ]+|True|False|nan", str(cell)))
     first = next(words, 0)
-    return f", such as {str(array.flat[first])!r:.40}{_place(first, array.shape)}" if array.size else ""
+    return f", such as {str(array.flat[first])!r:.40}{_position(first, array.shape)}" if array.size else ""
 
 
 def as_numbers(value: Any) -> Array:
-    """`value` as an array of bools, integers or floats."""
+    """`value` as an array of bools, integers or floats. A sparse matrix is made dense.
+
+    Raises `Error` for text, rows of different lengths and masked values.
+    """
     if type(value) is not np.ndarray:
         if isinstance(value, np.ndarray) and np.ma.is_masked(value):
             raise Error("this is a masked array, whose mask would be lost. Pass its .filled(...), or drop those rows.")
@@ -102,8 +112,11 @@ def as_numbers(value: Any) -> Array:
     return array
 
 
-def convert(value: Any, name: str) -> Array:
-    """`value` as an array of that dtype. Rounding to a float is allowed; any other change of value is an error."""
+def convert(value: object, name: str) -> Array:
+    """`value` as an array of the dtype `name`, without a copy if it is one already.
+
+    Rounding to a float is allowed. Other changes of value, such as an overflow or a lost fraction, raise `Error`.
+    """
     source, target = as_numbers(value), to_numpy(name)
     if source.dtype == target:
         return source

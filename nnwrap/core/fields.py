@@ -13,7 +13,7 @@ import numpy as np
 from nnwrap.errors import ConfigError, located, suggest
 
 _BOOLS = {"yes": True, "on": True, "true": True, "no": False, "off": False, "false": False}
-_KINDS = {
+_SCALARS: dict[object, tuple[str, str]] = {  # each type in words, and in JSON Schema
     bool: ("true or false", "boolean"),
     int: ("a whole number", "integer"),
     float: ("a number", "number"),
@@ -24,7 +24,10 @@ _KINDS = {
 
 @dataclass(frozen=True)
 class Range:
-    """Bounds for a number, used as `Annotated[float, Range(0, 1)]`. `below` is an exclusive upper bound."""
+    """Bounds for a number, used as `Annotated[float, Range(0, 1)]`.
+
+    `least` and `most` are inclusive, and `below` is an exclusive upper bound.
+    """
 
     least: float = -math.inf
     most: float = math.inf
@@ -41,23 +44,25 @@ NonNegative = Annotated[float, Range(0)]
 Fraction = Annotated[float, Range(0, 1)]
 Rate = Annotated[float, Range(0, below=1)]
 
+Schema = dict[str, Any]  # a JSON Schema
+
 
 class MarkedDict(dict[Any, Any]):
-    """A mapping from a file. It knows where it stands, and where each key does."""
+    """A mapping parsed from a file. `where` is its `file:line:column`, and `marks` holds that of each key."""
 
     where: str
     marks: dict[Any, str]
 
 
 class MarkedList(list[Any]):
-    """A list from a file. It knows where it stands, and where each item does."""
+    """A list parsed from a file. `where` is its `file:line:column`, and `marks` holds that of each index."""
 
     where: str
     marks: dict[Any, str]
 
 
 def where(value: object, key: object = None) -> str | None:
-    """The file, line and column of a parsed container, or of one of its items."""
+    """The `file:line:column` of a parsed container, or of its item `key`. None if it is not from a file."""
     return value.marks.get(key, value.where) if isinstance(value, MarkedDict | MarkedList) else None
 
 
@@ -72,8 +77,11 @@ def remarked(items: Mapping[Any, Any], source: object, renamed: Mapping[Any, Any
     return result
 
 
-def check_keys(config: Any, what: str, known: Collection[str], required: Collection[str] = ()) -> None:
-    """Refuse anything but a mapping with all the required keys and no unknown ones."""
+def check_keys(config: object, what: str, known: Collection[str], required: Collection[str] = ()) -> None:
+    """Raise `ConfigError` unless `config` is a mapping with every `required` key and only `known` ones.
+
+    `what` names the mapping in the message.
+    """
     with located(where(config)):
         if not isinstance(config, Mapping):
             raise ConfigError(f"{what} must be a mapping (key: value), got {shown(config)}")
@@ -98,35 +106,46 @@ class _MismatchError(Exception):
     pass
 
 
-def read(value: Any, hint: Any, what: str) -> Any:
-    """`value` as the type `hint`, or an error that says what `what` must be."""
+def read(value: object, hint: object, what: str) -> Any:
+    """Check `value` against the type annotation `hint`, and return it converted to that type.
+
+    The conversions are those that YAML calls for: `3.0` to an `int`, `"yes"` to a `bool`, a list to a tuple, a config
+    to a component, and a word in any case to its `Literal`. A mismatch raises `ConfigError`, which calls the value
+    `what`.
+    """
     try:
         return _read(value, hint)
     except _MismatchError:
-        options = [word for part in (hint, *get_args(hint)) for word in _words(part)]
-        repair = f" {suggest(value, options)}" if options and isinstance(value, str) else ""
-        if isinstance(value, str) and value.startswith("("):
-            repair = " A list is written in square brackets."
-        elif isinstance(value, str) and re.fullmatch(r"-?[0-9][0-9_,.e-]{0,30}", value):
-            repair = " Write a number without quotes or separators."
-        raise ConfigError(f"{what} must be {describe(hint)}, got {shown(value)}.{repair}") from None
+        raise ConfigError(f"{what} must be {describe(hint)}, got {shown(value)}.{_advice(value, hint)}") from None
 
 
-def read_item(config: Mapping[str, Any], key: str, hint: Any, default: Any = None) -> Any:
-    """One entry of a mapping as the type `hint`, with errors that point at its line."""
+def _advice(value: object, hint: object) -> str:
+    """A sentence on how to repair text that does not fit `hint`, or nothing."""
+    if not isinstance(value, str):
+        return ""
+    if value.startswith("("):
+        return " A list is written in square brackets."
+    if re.fullmatch(r"-?[0-9][0-9_,.e-]{0,30}", value):
+        return " Write a number without quotes or separators."
+    options = [word for part in (hint, *get_args(hint)) for word in _literals(part)]
+    return f" {suggest(value, options)}" if options else ""
+
+
+def read_item(config: Mapping[str, object], key: str, hint: object, default: object = None) -> Any:
+    """`read` on `config[key]`, or on `default` if the key is absent. Errors point at the entry's line."""
     with located(where(config, key)):
         return read(config.get(key, default), hint, key)
 
 
-def _words(hint: Any) -> tuple[str, ...]:
+def _literals(hint: object) -> tuple[str, ...]:
     return tuple(map(str, get_args(hint))) if get_origin(hint) is Literal else ()
 
 
-def _folded(word: object) -> str:
+def _normalized(word: object) -> str:
     return str(word).replace("_", "").lower()
 
 
-def _read(value: Any, hint: Any) -> Any:
+def _read(value: object, hint: Any) -> Any:
     origin, parts = get_origin(hint) or hint, get_args(hint)
     if isinstance(value, np.generic):
         value = value.item()
@@ -147,19 +166,20 @@ def _read(value: Any, hint: Any) -> Any:
                 pass
     elif origin is Literal:
         for word in parts:
-            if _folded(word) == _folded(value):
+            if _normalized(word) == _normalized(value):
                 return word
     elif origin in (list, tuple):
         if isinstance(value, list | tuple):
             fixed = origin is tuple and parts and parts[-1] is not ...
-            hints = parts if fixed else (parts[:1] or (Any,)) * len(value)
+            item_hint = parts[0] if parts else Any
+            hints = parts if fixed else [item_hint] * len(value)
             if len(hints) == len(value):
                 return origin(_read_at(value, i, part) for i, part in enumerate(hints))
     elif origin is dict:
         if isinstance(value, Mapping):
             keys, values = parts or (Any, Any)
             return {_read(key, keys): _read_at(value, key, values) for key in value}
-    elif hint in _KINDS:
+    elif hint in _SCALARS:
         return _read_scalar(value, hint)
     elif hasattr(hint, "from_config"):
         return hint.from_config(value)
@@ -168,16 +188,17 @@ def _read(value: Any, hint: Any) -> Any:
     raise _MismatchError
 
 
-def _read_at(container: Any, key: Any, hint: Any) -> Any:
+def _read_at(container: Any, key: object, hint: object) -> object:
     value = container[key]
-    with located(place := where(container, key)):
+    place = where(container, key)
+    with located(place):
         if place and isinstance(value, str) and hasattr(hint, "expand"):
             value = MarkedDict(typename=value)  # a bare name has no place of its own for later errors
             value.where, value.marks = place, {}
         return _read(value, hint)
 
 
-def _read_scalar(value: Any, hint: type) -> Any:
+def _read_scalar(value: object, hint: type) -> object:
     if isinstance(value, str):
         if hint is str:
             return value
@@ -185,17 +206,20 @@ def _read_scalar(value: Any, hint: type) -> Any:
             return _BOOLS[value.lower()]
         if hint is NoneType and value in ("None", "none"):
             return None
-    elif type(value) is hint and value == value:
+    elif type(value) is hint and value == value:  # NaN is refused
         return value
-    elif type(value) in (int, float) and abs(value) < 1e300:
-        fits: dict[type, bool] = {float: True, int: value % 1 == 0, str: isinstance(value, int)}
-        if fits.get(hint):
-            return hint(value)
+    elif (type(value) is int or type(value) is float) and abs(value) < 1e300:
+        if hint is float:
+            return float(value)
+        if hint is int and value % 1 == 0:
+            return int(value)
+        if hint is str and isinstance(value, int):
+            return str(value)
     raise _MismatchError
 
 
-def describe(hint: Any) -> str:
-    """A type in words."""
+def describe(hint: object) -> str:
+    """A type annotation in words for a message, such as "a list, each item a whole number"."""
     origin, parts = get_origin(hint) or hint, get_args(hint)
     if origin is Annotated:
         bounds = str(parts[1]).removesuffix(f" and below {2**40}")
@@ -203,20 +227,23 @@ def describe(hint: Any) -> str:
     if origin in (Union, UnionType):
         return " or ".join(map(describe, parts))
     if origin is Literal:
-        return f"one of {', '.join(_words(hint))}"
+        return f"one of {', '.join(_literals(hint))}"
     if origin is tuple and parts and parts[-1] is not ...:
         return f"a list of {len(parts)}, each {describe(parts[0])}"
     if origin in (list, tuple):
         return f"a list, each item {describe(parts[0])}" if parts else "a list"
     if origin is dict:
         return f"a mapping from names to {describe(parts[1])}" if parts else "a mapping"
-    if hint in _KINDS:
-        return _KINDS[hint][0]
-    name = "anything" if hint is Any else getattr(hint, "kind", getattr(hint, "__name__", str(hint)))
-    return name if hint is Any else f"{'an' if name[0] in 'aeiou' else 'a'} {name}"
+    if hint in _SCALARS:
+        return _SCALARS[hint][0]
+    if hint is Any:
+        return "anything"
+    name = getattr(hint, "kind", getattr(hint, "__name__", str(hint)))
+    article = "an" if name[0] in "aeiou" else "a"
+    return f"{article} {name}"
 
 
-def schema(hint: Any) -> dict[str, Any]:
+def schema(hint: object) -> Schema:
     """The JSON Schema of a type. A component refers to `#/$defs/<its kind>`."""
     origin, parts = get_origin(hint) or hint, get_args(hint)
     if origin is Annotated:
@@ -226,13 +253,15 @@ def schema(hint: Any) -> dict[str, Any]:
     if origin in (Union, UnionType):
         return {"anyOf": [schema(part) for part in parts]}
     if origin is Literal:
-        return {"enum": list(dict.fromkeys([*parts, *(word.upper() for word in _words(hint))]))}
+        return {"enum": list(dict.fromkeys([*parts, *(word.upper() for word in _literals(hint))]))}
     if origin in (list, tuple):
         return {"type": "array", "items": schema(parts[0]) if len(set(parts) - {...}) == 1 else {}}
     if origin is dict:
         return {"type": "object", "additionalProperties": schema(parts[1]) if parts else {}}
-    if hint is bool or hint is NoneType:
-        return {"enum": [True, False, *_BOOLS] if hint is bool else [None, "None"]}
-    if hint in _KINDS:
-        return {"type": _KINDS[hint][1]}
+    if hint is bool:
+        return {"enum": [True, False, *_BOOLS]}
+    if hint is NoneType:
+        return {"enum": [None, "None"]}
+    if hint in _SCALARS:
+        return {"type": _SCALARS[hint][1]}
     return {"$ref": f"#/$defs/{hint.kind}"} if hasattr(hint, "kind") else {}

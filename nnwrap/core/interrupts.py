@@ -1,7 +1,7 @@
 """Holding Ctrl-C back until work that must not stop halfway is done."""
 
 import signal
-from typing import Any
+from types import FrameType
 
 try:  # the wrappers in `signal` would add 10 us to every step
     from _signal import getsignal  # type: ignore[import-not-found]
@@ -11,19 +11,19 @@ except ImportError:
 
 
 class Uninterrupted:
-    """A `with` block at whose end the Python handler of a signal runs, rather than inside it."""
+    """A `with` block that defers a signal, by default Ctrl-C's: its Python handler runs when the block ends."""
 
     __slots__ = ("_handler", "_number", "_pending")
 
     def __init__(self, number: int = signal.SIGINT.value) -> None:
         self._number = number
 
-    def __call__(self, number: int, frame: Any) -> None:
+    def __call__(self, number: int, frame: FrameType | None) -> None:
         """Note a signal for later."""
         self._pending.append(frame)
 
     def __enter__(self) -> None:
-        self._pending: list[Any] = []
+        self._pending: list[FrameType | None] = []
         self._handler = handler = getsignal(self._number)
         if not callable(handler) or type(handler) is Uninterrupted:  # an outer block holds it back already
             self._handler = None

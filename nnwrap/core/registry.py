@@ -12,7 +12,7 @@ import numpy as np
 from nnwrap.core.fields import check_keys, read, remarked, shown, where
 from nnwrap.errors import ConfigError, located, suggest
 
-REQUIRED: Any = inspect.Parameter.empty
+REQUIRED: object = inspect.Parameter.empty  # the default of an argument that has none
 BUILT_IN = "nnwrap"
 NODES = ("layer", "cost", "optimizer")  # the kinds that can stand among a model's layers
 
@@ -21,20 +21,21 @@ _built_in: dict[tuple[str, str], type["Component"]] = {}
 _custom: dict[tuple[str, str], type["Component"]] = {}
 BASES: dict[str, type["Component"]] = {}  # the class that introduces each kind
 # If set, it is asked for a class in place of one that is not known: (its kind's base, its config, the error).
-on_missing: ContextVar[Callable[..., type[Any]] | None] = ContextVar("on_missing", default=None)
+on_missing: ContextVar[Callable[..., type] | None] = ContextVar("on_missing", default=None)
 
 
 class Field(NamedTuple):
-    """One argument of a component."""
+    """One argument of a component: its annotation, its default or `REQUIRED`, and whether it may be positional."""
 
     hint: Any
-    default: Any
+    default: object
     positional: bool
 
 
 def _key(kind: str, name: str) -> tuple[str, str]:
+    folded = name.replace("_", "").lower()
     # "Xavier" is XavierInitializer, but a user's DenseLayer must not take the place of Dense.
-    return kind, name.replace("_", "").lower().removesuffix("" if kind in NODES else kind)
+    return kind, folded if kind in NODES else folded.removesuffix(kind)
 
 
 @dataclass_transform(eq_default=False)
@@ -53,19 +54,21 @@ class Component:
             )
         BASES.setdefault(cls.kind, cls)
         if not abstract and not cls.__name__.startswith("_"):
-            short = cls.__name__.removesuffix("" if cls.kind in NODES else cls.kind.title())
+            short = cls.__name__ if cls.kind in NODES else cls.__name__.removesuffix(cls.kind.title())
             cls._names = cls.__name__, short, *aliases
+            table = _built_in if cls.module() == BUILT_IN else _custom
             for name in cls._names:
-                (_built_in if cls.module() == BUILT_IN else _custom)[_key(cls.kind, name)] = cls
+                table[_key(cls.kind, name)] = cls
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, *args: object, **kwargs: object) -> None:
         names = [name for name, field in self.fields().items() if field.positional]
         if len(args) > len(names) or set(names[: len(args)]) & set(kwargs):
             raise ConfigError(f"{type(self).__name__} takes ({', '.join(names)}), each once")
         self._assign(dict(zip(names, args, strict=False)) | kwargs)
 
-    def _assign(self, args: Mapping[str, Any]) -> None:
-        fields, typename = self.fields(), type(self).__name__
+    def _assign(self, args: Mapping[str, object]) -> None:
+        fields = self.fields()
+        typename = type(self).__name__
         check_keys(args, typename, fields, [key for key in fields if fields[key].default is REQUIRED])
         for name, field in fields.items():
             with located(where(args, name)):
@@ -81,14 +84,15 @@ class Component:
         return BUILT_IN if cls.__module__.partition(".")[0] == BUILT_IN else cls.__module__
 
     def overrides(self, method: str) -> bool:
-        """Whether that method is a user's own, which no shortcut may pass over."""
+        """Whether the method of that name is defined outside nnwrap, so that a fast path must not skip it."""
         return str(getattr(getattr(self, method), "__module__", "")).partition(".")[0] != BUILT_IN
 
     @classmethod
     @cache
     def fields(cls) -> dict[str, Field]:
         """The arguments by name, positional ones first."""
-        hints, found = get_type_hints(cls, include_extras=True), dict[str, Field]()
+        hints = get_type_hints(cls, include_extras=True)
+        found: dict[str, Field] = {}
         for base in reversed(cls.__mro__):
             positional = True
             for name, written in inspect.get_annotations(base).items():
@@ -102,12 +106,12 @@ class Component:
 
     @property
     def args(self) -> dict[str, Any]:
-        """The value of every argument."""
+        """The value of every argument, by name."""
         return {name: getattr(self, name) for name in self.fields()}
 
     @classmethod
-    def expand(cls, config: Any) -> dict[str, Any]:
-        """The long form of `Name` or `{Name: args}`."""
+    def expand(cls, config: object) -> dict[str, Any]:
+        """Turn the short forms `Name` and `{Name: args}` into the long one, `{"typename": Name, "args": args}`."""
         if isinstance(config, str):
             return {"typename": config}
         if isinstance(config, Mapping) and "typename" in config:
@@ -120,26 +124,29 @@ class Component:
         raise ConfigError(f"each {cls.kind} is written as {forms}, got {shown(config)}.{hint}")
 
     @classmethod
-    def from_config(cls, config: Any) -> Self:
-        """Make a component from its short or long form. One that is already made is passed through."""
+    def from_config(cls, config: object) -> Self:
+        """Make a component from `Name`, `{Name: args}`, the long form or a class. An instance is returned as it is.
+
+        An unknown name or a wrong argument raises `ConfigError`.
+        """
         if isinstance(config, cls):
             return config
         if isinstance(config, type) and issubclass(config, cls):
             return config()
         with located(where(config)):
-            config = cls.expand(config)
-            check_keys(config, f"this {cls.kind}", cls.config_keys)
-            with located(where(config, "typename")):
-                made: Self = object.__new__(cls._class_of(config))
-            args = config.get("args")
+            long_form = cls.expand(config)
+            check_keys(long_form, f"this {cls.kind}", cls.config_keys)
+            with located(where(long_form, "typename")):
+                made: Self = object.__new__(cls._class_of(long_form))
+            args = long_form.get("args")
             scope = args.get("scope") if isinstance(args, Mapping) else None
             label = scope if scope and isinstance(scope, str) else type(made).__name__
             with located(None, label if cls.kind in ("node", "layer") else None):
-                made._configure(config)
+                made._configure(long_form)
             return made
 
     @classmethod
-    def _class_of(cls, config: Mapping[str, Any]) -> type[Any]:
+    def _class_of(cls, config: Mapping[str, object]) -> type:
         try:
             return fetch(cls.kind, config["typename"], config.get("module"))
         except ConfigError as error:
@@ -158,8 +165,8 @@ class Component:
         return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in self.args.items())})"
 
 
-def plain(value: Any) -> Any:
-    """A value as the dicts, lists and scalars that YAML and JSON can hold."""
+def plain(value: object) -> Any:
+    """A value as the dicts, lists and scalars that YAML and JSON can hold. Raises `ConfigError` if it has none."""
     if hasattr(value, "to_config"):
         return value.to_config()
     if isinstance(value, np.ndarray | np.generic):
@@ -182,36 +189,48 @@ def _load_plugins() -> None:
 
 
 def registered(kind: str, aliases: bool = False) -> dict[str, type[Component]]:
-    """Every class of a kind by name, or by all its names, with those of installed plug-ins."""
+    """Every class of a kind by name, including those of installed plug-ins. `aliases` adds their other names."""
     _load_plugins()
     classes = [cls for (of, _), cls in (_built_in | _custom).items() if of == kind]
-    return {name: cls for cls in classes for name in cls._names[: None if aliases else 1]}
+    if aliases:
+        return {name: cls for cls in classes for name in cls._names}
+    return {cls._names[0]: cls for cls in classes}
 
 
 def is_hidden(name: str) -> bool:
-    """Whether a user's class has taken this name."""
+    """Whether a user's class of any kind has this name, and so hides a built-in one."""
     return any(_key(kind, name) in _custom for kind in BASES)
 
 
 def find(kind: str, name: object, module: object = None) -> type[Any] | None:
-    """The class of that name, ignoring case and underscores, if there is one. The kind "node" spans three kinds."""
-    keys = [_key(each, str(name)) for each in (NODES if kind == "node" else (kind,))]
-    tables = [_custom, _built_in] if module is None else [_built_in if module == BUILT_IN else _custom]
+    """The class of that name, ignoring case and underscores, or None. The kind "node" spans those in `NODES`.
+
+    With `module`, as saved files give it, only built-in classes or only users' are searched. Without, a user's wins.
+    """
+    kinds = NODES if kind == "node" else (kind,)
+    keys = [_key(each, str(name)) for each in kinds]
+    if module is None:
+        tables = [_custom, _built_in]
+    elif module == BUILT_IN:
+        tables = [_built_in]
+    else:
+        tables = [_custom]
     return next((table[key] for table in tables for key in keys if key in table), None)
 
 
 def fetch(kind: str, name: object, module: object = None) -> type[Any]:
-    """As `find`, but it tries installed plug-ins too, and a miss is an error."""
+    """As `find`, but it tries installed plug-ins too, and a miss raises `ConfigError`."""
     if not find(kind, name, module):
         _load_plugins()
     if found := find(kind, name, module):
         return found
-    kinds, kind = (NODES, "layer") if kind == "node" else ((kind,), kind)
+    kinds = NODES if kind == "node" else (kind,)
+    noun = "layer" if kind == "node" else kind
     if module not in (None, BUILT_IN):
         raise ConfigError(
-            f"the custom {kind} {name!r} is not defined yet. Import its class first (it came from the module "
+            f"the custom {noun} {name!r} is not defined yet. Import its class first (it came from the module "
             f"{module!r}); on the command line, add --import FILE.py"
         )
     known = [typename for each in kinds for typename in registered(each, aliases=True)]
-    own = f"If it is your own {kind}, import it first (--import FILE.py)."
-    raise ConfigError(f"unknown {kind} {shown(name)}. {suggest(name, known)} {own}")
+    own = f"If it is your own {noun}, import it first (--import FILE.py)."
+    raise ConfigError(f"unknown {noun} {shown(name)}. {suggest(name, known)} {own}")

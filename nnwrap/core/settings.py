@@ -16,7 +16,7 @@ _overrides: ContextVar[dict[str, str] | None] = ContextVar("settings", default=N
 
 
 def checked(setting: str, value: object) -> str:
-    """The proper spelling of a setting's value."""
+    """The canonical spelling of a setting's value, given in any case. An unknown value raises `ConfigError`."""
     for choice in _CHOICES[setting]:
         if choice.lower() == str(value).strip().lower():
             return choice
@@ -24,7 +24,9 @@ def checked(setting: str, value: object) -> str:
 
 
 def _get(setting: str) -> str | None:
-    if value := (_overrides.get() or {}).get(setting) or _chosen.get(setting):
+    overrides = _overrides.get() or {}
+    value = overrides.get(setting) or _chosen.get(setting)
+    if value:
         return value
     value = os.environ.get(f"NNWRAP_{setting.upper()}")
     return checked(setting, value) if value else None
@@ -32,7 +34,7 @@ def _get(setting: str) -> str | None:
 
 @contextmanager
 def using(**values: str | None) -> Iterator[None]:
-    """Override settings in this thread for a while. None leaves one as it is."""
+    """Override `backend`, `dtype` or `conv_format` in this thread, for a `with` block. None changes nothing."""
     given = {setting: checked(setting, value) for setting, value in values.items() if value is not None}
     token = _overrides.set({**(_overrides.get() or {}), **given})
     try:
@@ -47,7 +49,7 @@ def installed_backends() -> list[str]:
 
 
 def get_backend() -> str:
-    """The backend of new sessions: `set_backend`, else NNWRAP_BACKEND, else the first installed."""
+    """The backend of new sessions: `set_backend`, else `NNWRAP_BACKEND`, else the first installed."""
     return _get("backend") or installed_backends()[0]
 
 
@@ -62,7 +64,7 @@ def set_backend(name: str) -> None:
 
 
 def get_dtype() -> str:
-    """The default float dtype: `set_dtype`, else NNWRAP_DTYPE, else float32."""
+    """The default float dtype: `set_dtype`, else `NNWRAP_DTYPE`, else float32."""
     return _get("dtype") or "float32"
 
 
@@ -72,7 +74,7 @@ def set_dtype(name: str) -> None:
 
 
 def get_conv_format() -> str:
-    """The layout of images: `set_conv_format`, else NNWRAP_CONV_FORMAT, else NHWC."""
+    """The layout of images: `set_conv_format`, else `NNWRAP_CONV_FORMAT`, else NHWC."""
     return _get("conv_format") or "NHWC"
 
 
