@@ -14,15 +14,18 @@ class Constraint(Component, abstract=True):
     kind = "constraint"
 
     def build(self, x: Tensor) -> Tensor:
-        """The nearest allowed value."""
+        """Project `x`, a variable's value after a step, onto the allowed set. The shape stays the same."""
         raise ConfigError(f"{type(self).__name__} must define build(x)")
 
     def by_row(self, n_dim: int) -> bool:
-        """Whether it treats each row apart, so that a sparse step can give it the touched rows alone."""
+        """Whether each row of a variable with `n_dim` axes is constrained independently of the others.
+
+        If so, a sparse step calls `build_rows` on the rows that it touched, and leaves the rest alone.
+        """
         return False
 
     def build_rows(self, rows: Tensor, indices: Tensor) -> Tensor:
-        """`build` on the rows at `indices` alone. Override it if their place matters."""
+        """`build` on `rows`, the variable's rows at `indices`. Override it if the result depends on the index."""
         return self.build(rows)
 
 
@@ -30,17 +33,17 @@ class NonNegative(Constraint):
     """Negative values become 0."""
 
     def build(self, x: Tensor) -> Tensor:
-        """The nearest allowed value."""
+        """`max(x, 0)`, elementwise."""
         return ops.relu(x)
 
     def by_row(self, n_dim: int) -> bool:
-        """Always."""
+        """True, since each element is constrained on its own."""
         return True
 
 
 class _NormConstraint(Constraint):
     def by_row(self, n_dim: int) -> bool:
-        """Unless the norm runs down the rows."""
+        """True unless the norm is taken along axis 0, which mixes the rows."""
         return 0 not in many_axes(self.args["axis"], n_dim)
 
 
@@ -50,8 +53,13 @@ class UnitNorm(_NormConstraint):
     axis: int | list[int] = -1
 
     def build(self, x: Tensor) -> Tensor:
-        """The nearest allowed value."""
-        return widened(lambda x: ops.divide_no_nan(x, ops.sqrt(ops.reduce_sum(x * x, self.axis, True))), x)
+        """`x / norm(x)`, computed in at least float32."""
+
+        def normalized(wide: Tensor) -> Tensor:
+            norm = ops.sqrt(ops.reduce_sum(wide * wide, self.axis, True))
+            return ops.divide_no_nan(wide, norm)
+
+        return widened(normalized, x)
 
 
 class MaxNorm(_NormConstraint):
@@ -61,5 +69,5 @@ class MaxNorm(_NormConstraint):
     axis: int | list[int] = -1
 
     def build(self, x: Tensor) -> Tensor:
-        """The nearest allowed value."""
+        """`x * min(1, max_value / norm(x))`."""
         return ops.clip_by_norm(x, self.max_value, self.axis)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import KW_ONLY
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -17,36 +17,41 @@ Shape = tuple[int, ...]
 
 
 class Initializer(Component, abstract=True):
-    """A way to fill a variable. Subclass it and write `draw`. Its own `seed` overrides the session's."""
+    """A way to fill a variable. Subclass it and write `draw`.
+
+    Its own `seed` overrides the session's. `dtype` is that of `sample` when the caller names none.
+    """
 
     kind = "initializer"
     _: KW_ONLY
     seed: Index | None = None
     dtype: str | None = None
 
-    def _assign(self, args: Mapping[str, Any]) -> None:
+    def _assign(self, args: Mapping[str, object]) -> None:
         super()._assign(args)
         self.dtype = self.dtype and dtypes.name_of(self.dtype)
 
     def draw(self, shape: Shape, rng: np.random.Generator) -> Array:
-        """Values of that shape, with all randomness taken from `rng`."""
+        """An array of that shape, with all randomness taken from `rng`. `sample` casts it to the dtype."""
         raise ConfigError(f"{type(self).__name__} must define draw(shape, rng)")
 
     def sample(self, shape: Shape, seed: int | None = None, key: str = "", dtype: str | None = None) -> Array:
-        """An array of that shape. One seed and one key (the variable's name) always give the same."""
+        """An array of that shape and dtype. The same `seed` and `key` (the variable's name) give the same values."""
         seed = seed if self.seed is None else self.seed
         rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=tuple(key.encode())))
         values = self.draw(tuple(shape), rng)
         if np.shape(values) != tuple(shape):
             raise ConfigError(f"{type(self).__name__} drew shape {np.shape(values)} for {key} {tuple(shape)}")
         values = np.asarray(values)
-        distinct = values[(*(slice(None if stride else 1) for stride in values.strides), ...)]  # a constant's one value
+        # Along a broadcast axis, whose stride is 0, one value is enough to convert.
+        index = [slice(None) if stride else slice(1) for stride in values.strides]
+        distinct = values[(*index, ...)]
         converted = dtypes.convert(distinct, dtype or self.dtype or settings.get_dtype())
         return converted if converted.shape == values.shape else np.broadcast_to(converted, shape).copy()
 
 
 class ConstantInitializer(Initializer):
-    """One number everywhere, or nested lists that broadcast to the shape."""
+    """Fills with `value`: one number, or nested lists that broadcast to the shape."""
 
     value: object = 0
     dtype: str | None = None
@@ -57,15 +62,16 @@ class ConstantInitializer(Initializer):
         self.value = np.asarray(self.value).tolist()
 
     def draw(self, shape: Shape, rng: np.random.Generator) -> Array:
-        """The value, repeated."""
+        """`value` broadcast to `shape`. Raises `ConfigError` if it does not fit."""
+        value = np.asarray(self.value)
         try:
-            return np.broadcast_to(np.asarray(self.value), shape)
+            return np.broadcast_to(value, shape)
         except ValueError:
-            raise ConfigError(f"a constant of shape {np.shape(self.value)} cannot fill {shape}") from None  # type: ignore[call-overload]
+            raise ConfigError(f"a constant of shape {value.shape} cannot fill {shape}") from None
 
 
 class UniformInitializer(Initializer):
-    """Uniform between two bounds."""
+    """The uniform distribution from `min_value` up to, but not including, `max_value`."""
 
     min_value: float = 0.0
     max_value: float = 1.0
@@ -78,12 +84,12 @@ class UniformInitializer(Initializer):
             raise ConfigError(f"min_value {self.min_value} must be finite and at most max_value {self.max_value}")
 
     def draw(self, shape: Shape, rng: np.random.Generator) -> Array:
-        """Uniform values."""
+        """Independent samples from `[min_value, max_value)`."""
         return self.min_value + (self.max_value - self.min_value) * rng.random(shape)
 
 
 class NormalInitializer(Initializer):
-    """The normal distribution."""
+    """The normal distribution with that `mean` and standard deviation `stddev`."""
 
     mean: float = 0.0
     stddev: NonNegative = 1.0
@@ -91,7 +97,7 @@ class NormalInitializer(Initializer):
     dtype: str | None = None
 
     def draw(self, shape: Shape, rng: np.random.Generator) -> Array:
-        """Normal values."""
+        """Independent samples from `N(mean, stddev ** 2)`."""
         return rng.normal(self.mean, self.stddev, shape)
 
 
@@ -115,9 +121,13 @@ class _FanInitializer(Initializer):
     dtype: str | None = None
 
     def draw(self, shape: Shape, rng: np.random.Generator) -> Array:
-        """Values whose variance suits a matrix (in, out) or a filter (..., in, out)."""
-        *window, n_in, n_out = shape if len(shape) > 1 else (math.prod(shape),) * 2
-        fan = math.prod(window) * (n_in + n_out * self.uses_fan_out)
+        """Values for a matrix `(in, out)` or a filter `(..., in, out)`. Both fans of a vector are its size."""
+        if len(shape) > 1:
+            fan_in = math.prod(shape[:-1])
+            fan_out = math.prod(shape[:-2]) * shape[-1]
+        else:
+            fan_in = fan_out = math.prod(shape)
+        fan = fan_in + fan_out if self.uses_fan_out else fan_in
         stddev = math.sqrt(2 / max(fan, 1))
         if self.uniform:
             return rng.uniform(-math.sqrt(3) * stddev, math.sqrt(3) * stddev, shape)
@@ -126,13 +136,19 @@ class _FanInitializer(Initializer):
 
 
 class XavierInitializer(_FanInitializer, aliases=("Glorot",)):
-    """Standard deviation sqrt(2 / (fan_in + fan_out)), uniform or truncated normal."""
+    """Mean 0 and standard deviation `sqrt(2 / (fan_in + fan_out))`; `uniform`, or else truncated normal.
+
+    For a shape `(..., in, out)`, the fans are `in` and `out`, each times the product of the leading sizes.
+    """
 
     uses_fan_out = True
 
 
 class KaimingInitializer(_FanInitializer, aliases=("He",)):
-    """Standard deviation sqrt(2 / fan_in), uniform or truncated normal."""
+    """Mean 0 and standard deviation `sqrt(2 / fan_in)`; `uniform`, or else truncated normal.
+
+    `fan_in` is the product of all sizes but the last.
+    """
 
     uses_fan_out = False
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY
-from typing import Any
 
 from nnwrap import ops
 from nnwrap.core.fields import Fraction
@@ -30,13 +29,16 @@ def _class_logits(prediction: Tensor) -> Tensor:
 
 
 class SigmoidCrossEntropy(Cost, aliases=("BinaryCrossEntropy",)):
-    """Cross-entropy of logits against targets from 0 to 1, summed over all but the batch axis."""
+    """Cross-entropy of logits against targets from 0 to 1, summed over all but the batch axis.
+
+    `label_smoothing` moves each target that fraction of the way to 0.5.
+    """
 
     _: KW_ONLY
     label_smoothing: Fraction = 0.0
 
     def build(self, target: Tensor, prediction: Tensor) -> Tensor:
-        """The loss of each element."""
+        """`-target * log(p) - (1 - target) * log(1 - p)` with `p = sigmoid(prediction)`, elementwise."""
         target = checked_fraction(matching(target, _logits(prediction)), "the target")
         if self.label_smoothing:
             target = target * (1 - self.label_smoothing) + self.label_smoothing / 2
@@ -47,15 +49,21 @@ class SigmoidCrossEntropy(Cost, aliases=("BinaryCrossEntropy",)):
     ) -> Tensor:
         """Each output's positive term has its class's weight. A single output weighs its negative term as class 0."""
         single = prediction.n_dim <= 1 or prediction.shape[-1] == 1
-        yes = checked_fraction(matching(target, prediction), "the target")
-        on_no, on_yes = ((1 - yes) * table[0], yes * table[1]) if single else (1 - yes, yes * table)
-        return losses(target=ops.divide_no_nan(on_yes, on_no + on_yes)) * (on_no + on_yes)
+        target = checked_fraction(matching(target, prediction), "the target")
+        if single:
+            negative = (1 - target) * table[0]
+            positive = target * table[1]
+        else:
+            negative = 1 - target
+            positive = target * table
+        return losses(target=ops.divide_no_nan(positive, negative + positive)) * (negative + positive)
 
 
 class SoftmaxCrossEntropy(Cost, aliases=("CrossEntropy",)):
-    """Cross-entropy of logits (classes last) against integer labels or rows of probabilities.
+    """Cross-entropy of logits `(..., classes)` against integer labels `(...)` or rows of probabilities.
 
-    It is the mean over all positions whose label is not `ignore_label`.
+    It is the mean over all positions whose label is not `ignore_label`. `label_smoothing` moves each target that
+    fraction of the way to the uniform distribution.
     """
 
     averages_all = True
@@ -64,7 +72,7 @@ class SoftmaxCrossEntropy(Cost, aliases=("CrossEntropy",)):
     ignore_label: int | None = None
 
     def counted(self, target: Tensor, prediction: Tensor) -> Tensor | None:
-        """The positions whose label is not ignored."""
+        """A bool mask of the positions whose label is not `ignore_label`, or None without that argument."""
         if self.ignore_label is None:
             return None
         if not is_labels(target, prediction):
@@ -72,7 +80,7 @@ class SoftmaxCrossEntropy(Cost, aliases=("CrossEntropy",)):
         return ops.not_equal(ops.cast(target, "int64"), self.ignore_label)
 
     def build(self, target: Tensor, prediction: Tensor) -> Tensor:
-        """The loss of each position."""
+        """`-sum(target * log_softmax(prediction))` over the last axis: one loss for each position, in nats."""
         log_p = ops.log_softmax(_class_logits(prediction))
         if prediction.dims[-1] == 1:
             raise ShapeError("a softmax over one class is always 1. Use SigmoidCrossEntropy, or two outputs.")
@@ -85,7 +93,9 @@ class SoftmaxCrossEntropy(Cost, aliases=("CrossEntropy",)):
             target = matching(target, prediction)
             losses = -ops.reduce_sum(target * ops.where(ops.equal(target, 0), 0, log_p), -1)
         smoothing = self.label_smoothing
-        return losses * (1 - smoothing) - ops.reduce_mean(log_p, -1) * smoothing if smoothing else losses
+        if not smoothing:
+            return losses
+        return losses * (1 - smoothing) - ops.reduce_mean(log_p, -1) * smoothing
 
     def class_weighted(
         self, losses: Callable[..., Tensor], target: Tensor, prediction: Tensor, table: Tensor
@@ -99,28 +109,33 @@ class SoftmaxCrossEntropy(Cost, aliases=("CrossEntropy",)):
 
 
 class PolicyGradient(Cost):
-    """-log p(action) * advantage, called as (actions, logits, sample_weight=advantages); the mean of all."""
+    """The mean of `-log p(action) * advantage`, called as `cost(actions, logits, sample_weight=advantages)`.
 
-    averages_all, weighs_samples = True, False
+    The advantages get no gradient.
+    """
 
-    def _run(self, *args: Any, **kwargs: Any) -> Any:
+    averages_all = True
+    weighs_samples = False
+
+    def _run(self, *args: object, **kwargs: object) -> Tensor:
         inputs = self.signature().bind(*self._bound(args, kwargs), **kwargs).arguments
         if inputs.get("sample_weight") is None:
             raise ConfigError("PolicyGradient needs the advantages as its third input, sample_weight")
-        return super()._run(**inputs | {"sample_weight": ops.stop_gradient(inputs["sample_weight"])})
+        inputs["sample_weight"] = ops.stop_gradient(inputs["sample_weight"])
+        return super()._run(**inputs)
 
     def build(self, target: Tensor, prediction: Tensor) -> Tensor:
-        """-log p(action)."""
+        """`-log p(action)`, for integer actions `(...)` and logits `(..., actions)`."""
         return CROSS_ENTROPY(_class_logits(prediction), checked_index(target, prediction.dims[-1], "the action"))
 
 
 class Entropy(Cost):
-    """The mean entropy of the softmax of logits, called as (logits). A negative `weight` rewards it."""
+    """The mean entropy of the softmax of logits, called as `cost(logits)`. A negative `weight` rewards it."""
 
     averages_all = True
 
     def build(self, logits: Tensor) -> Tensor:
-        """The entropy of each row."""
+        """`-sum(p * log(p))` over the last axis, with `p = softmax(logits)`, in nats."""
         log_p = ops.log_softmax(_class_logits(logits))
         log_p = ops.maximum(log_p, -1e30)  # a masked action adds 0, not 0 * inf
         return -ops.reduce_sum(ops.exp(log_p) * log_p, -1)

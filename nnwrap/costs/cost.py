@@ -36,19 +36,23 @@ class Cost(ModelNode, abstract=True):
 
     @classmethod
     def signature(cls) -> inspect.Signature:
-        """The inputs of `build`, and `sample_weight`."""
+        """The inputs that a call takes: those of `build`, followed by `sample_weight`."""
         own = super().signature()
-        if any(p.kind is not p.POSITIONAL_OR_KEYWORD or p.name == "sample_weight" for p in own.parameters.values()):
+        inputs = own.parameters.values()
+        if any(p.kind is not p.POSITIONAL_OR_KEYWORD or p.name == "sample_weight" for p in inputs):
             raise ConfigError(f"{cls.__name__}.build must name each input, and leave sample_weight to the base class")
         extra = inspect.Parameter("sample_weight", inspect.Parameter.POSITIONAL_OR_KEYWORD, default=None)
-        return own.replace(parameters=[*(p.replace(annotation=Any) for p in own.parameters.values()), extra])
+        return own.replace(parameters=[*(p.replace(annotation=Any) for p in inputs), extra])
 
     def counted(self, target: Tensor, prediction: Tensor) -> Tensor | None:
-        """Which positions count, if not all do."""
+        """A bool mask of the positions to include in the loss, or None for all. Override it to ignore padding."""
         return None
 
     def count(self, output: Tensor) -> Tensor:
-        """How many rows or positions one of its outputs is the mean of."""
+        """The number of rows or positions that `output`, a loss returned by this cost, was averaged over.
+
+        It weighs each batch in an epoch's mean. Raises `ConfigError` if the cost is `elementwise`.
+        """
         if self.elementwise:
             raise ConfigError("a Network needs a scalar from its cost, so `elementwise` must be false")
         count = count_of(output)
@@ -56,12 +60,13 @@ class Cost(ModelNode, abstract=True):
         return count
 
     def weigh_classes(self, weights: Sequence[float] | None) -> None:
-        """Weigh the classes in later calls. Those past the end of the list weigh 1."""
+        """Give class `i` the weight `weights[i]` in later calls. Those past the end weigh 1; None turns it off."""
         self._class_weights = weights
 
     def _build_with_class_weights(self, target: Tensor, prediction: Tensor, **others: Tensor) -> Tensor:
         """`build` under the class weights, which must fit the prediction."""
-        weights, width = list(self._class_weights or ()), prediction.shape[-1] if prediction.n_dim > 1 else 1
+        weights = list(self._class_weights or ())
+        width = prediction.shape[-1] if prediction.n_dim > 1 else 1
         if not self.classifies:
             raise ConfigError(
                 f"class_weight needs classes, but {type(self).__name__} is a regression cost. Remove it, or give "
@@ -76,9 +81,9 @@ class Cost(ModelNode, abstract=True):
     def class_weighted(
         self, losses: Callable[..., Tensor], target: Tensor, prediction: Tensor, table: Tensor
     ) -> Tensor:
-        """The losses under `class_weight`, given `losses(target=...)` and a `table` with a weight for each class.
+        """The unreduced losses under `class_weight`. By default, each row weighs as its classes do on average.
 
-        By default each row weighs as its classes do on average.
+        `losses(target=...)` calls `build` on this prediction, and `table` has one weight for each class.
         """
         width = prediction.shape[-1] if prediction.n_dim > 1 else 1
         if width > 1 and is_labels(target, prediction):
@@ -94,7 +99,7 @@ class Cost(ModelNode, abstract=True):
             return weighted(losses(target=target), table[0] + (table[1] - table[0]) * yes)
         return weighted(losses(target=target), ops.reduce_sum(shares * table, -1))
 
-    def _run(self, *args: Any, **kwargs: Any) -> Any:
+    def _run(self, *args: object, **kwargs: object) -> Tensor:
         inputs = dict(self.signature().bind(*self._bound(args, kwargs), **kwargs).arguments)
         weights = inputs.pop("sample_weight", None)
         inputs = _prepared(inputs)
@@ -106,21 +111,23 @@ class Cost(ModelNode, abstract=True):
         if paired:
             _refuse_column_against_vector(inputs["target"], inputs["prediction"])
         losses = weighted(base.floating(losses), weights)
-        losses = losses if counted is None else ops.where(counted, losses, 0)
+        if counted is not None:
+            losses = ops.where(counted, losses, 0)
         if self.elementwise:
             return losses * self.weight
         size = product(losses.dims if self.averages_all else losses.dims[:1])
         count = base.as_tensor(size) if counted is None else ops.reduce_sum(counted)
         loss = ops.reduce_sum(losses) * (self.weight / ops.cast(ops.maximum(count, 1), losses.dtype))
         if not losses.dims:  # taken to be a mean over the batch, so that a short batch weighs less in `evaluate`
-            count = base.as_tensor(next((x.dims[0] for x in inputs.values() if x is not None and x.dims), 1))
+            batch_sizes = (x.dims[0] for x in inputs.values() if x is not None and x.dims)
+            count = base.as_tensor(next(batch_sizes, 1))
         loss.mean_of = count
         self.add_loss(loss)
         return loss
 
 
 def count_of(loss: Tensor) -> Tensor | None:
-    """How many rows or positions a loss is the mean of, if it is the output of a cost."""
+    """The number of rows or positions that `loss` was averaged over, or None if no cost returned it."""
     while loss.mean_of is None and loss.node and loss.op in (base.IDENTITY, WITH_UPDATE):
         loss = loss.node.inputs[0]
     return loss.mean_of
@@ -142,7 +149,7 @@ def _prepared(inputs: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def weighted(losses: Tensor, weights: base.Operand) -> Tensor:
-    """Losses times a weight for each row or position, if there are any."""
+    """`losses` times `weights`, whose shape is that of the losses' leading axes. None leaves them as they are."""
     if weights is None:
         return losses
     weights = base.as_tensor(weights, losses.dtype)
@@ -161,7 +168,7 @@ def _refuse_column_against_vector(target: Tensor, prediction: Tensor) -> None:
 
 
 def matching(target: Tensor, prediction: Tensor) -> Tensor:
-    """The target in the prediction's dtype. Unless it is a scalar, their shapes must be the same."""
+    """`target` cast to the prediction's dtype. Raises `ShapeError` unless it is a scalar or has the same shape."""
     try:
         unify(prediction.dims, target.dims or prediction.dims)
     except ShapeError:
@@ -172,7 +179,10 @@ def matching(target: Tensor, prediction: Tensor) -> Tensor:
 
 
 def is_labels(target: Tensor, prediction: Tensor) -> bool:
-    """Whether a target holds class numbers rather than rows like the prediction's. Its shape tells."""
+    """Whether `target` holds class numbers `(...)` for a prediction `(..., classes)`, rather than rows like it.
+
+    A column of labels, `(..., 1)`, raises `ShapeError`.
+    """
     if prediction.n_dim and target.n_dim == prediction.n_dim - 1:
         return True
     if target.dims[-1:] == (1,) and prediction.dims[-1:] != (1,):

@@ -14,9 +14,9 @@ from nnwrap.graph import Dims, Tensor
 
 
 class Metric(Component, abstract=True):
-    """A number to report. Subclass it and write `build(target, prediction)`, whose mean it is.
+    """A number to report. Subclass it and write `build(target, prediction)`; the metric is the mean of that.
 
-    For more than a mean, write `statistics` and `result`.
+    For more than a mean, write `statistics` and `result`. `name` replaces its key in results.
     """
 
     kind = "metric"
@@ -27,19 +27,20 @@ class Metric(Component, abstract=True):
 
     @property
     def label(self) -> str:
-        """Its key in results: `name`, or the class's in lower case."""
+        """Its key in results: `name`, or else the class's name in snake case."""
         return self.name or re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", type(self).__name__).lower()
 
     def build(self, target: Tensor, prediction: Tensor) -> Tensor:
-        """A value for each row, position or element."""
+        """The values to average: one for each row, position or element of the batch."""
         raise NotImplementedError(f"{type(self).__name__} must define build(target, prediction)")
 
     def statistics(
         self, target: Tensor, prediction: Tensor, counted: Tensor | None, weights: Tensor | None = None
     ) -> list[Tensor]:
-        """What one batch adds. `counted` marks the positions that the cost does not ignore.
+        """One batch's statistics, which are summed over all batches: by default, `build`'s total and count.
 
-        `weights` is passed only with sample weights, and has one for each row or position.
+        `counted` is a bool mask of the positions that the cost does not ignore, or None for all. `weights` is passed
+        only with sample weights, and has one for each row or position.
         """
         values = self.build(target, prediction)
         if not isinstance(values, Tensor):
@@ -51,21 +52,22 @@ class Metric(Component, abstract=True):
         shares = shares_of(values.dims, counted, weights)
         if shares is None:
             return [ops.reduce_sum(values), ops.size(values)]
-        return [
-            ops.reduce_sum(ops.where(shares > 0, values if weights is None else values * shares, 0)),
-            ops.reduce_sum(shares),
-        ]
+        included = shares > 0
+        if weights is not None:
+            values = values * shares
+        return [ops.reduce_sum(ops.where(included, values, 0)), ops.reduce_sum(shares)]
 
     def result(self, *totals: Array) -> float:
-        """The metric, from the statistics of all batches."""
+        """The metric, from each of `statistics` summed over all batches. By default, total / count, or NaN."""
         return float(totals[0] / totals[1]) if totals[1] else math.nan
 
 
 def shares_of(shape: Dims, counted: Tensor | None, weights: Tensor | None) -> Tensor | None:
-    """How much each of the values in `shape` counts, or None if all count once."""
+    """The weight of each value in `shape`, from the mask `counted` and the sample `weights`. None if both are."""
 
     def spread(x: Tensor, merge: Callable[..., Tensor]) -> Tensor:
-        x = merge(x, list(range(len(shape), x.n_dim))) if x.n_dim > len(shape) else x
+        if x.n_dim > len(shape):
+            x = merge(x, list(range(len(shape), x.n_dim)))
         return ops.broadcast_to(ops.reshape(x, x.dims + (1,) * (len(shape) - x.n_dim)), shape)
 
     kept = None if counted is None else spread(counted, ops.reduce_any)

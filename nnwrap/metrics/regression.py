@@ -10,20 +10,20 @@ from nnwrap.metrics.metric import Metric
 
 
 class MAE(Metric):
-    """The mean absolute error."""
+    """The mean of `abs(prediction - target)` over all elements."""
 
     def build(self, target: Tensor, prediction: Tensor) -> Tensor:
-        """Each element's error."""
+        """`abs(prediction - target)`, elementwise. The shapes must match."""
         return abs(prediction - matching(target, prediction))
 
 
 class RMSE(Metric):
-    """The root of the mean squared error."""
+    """`sqrt(mean((prediction - target) ** 2))`, over all elements."""
 
     def build(self, target: Tensor, prediction: Tensor) -> Tensor:
-        """Each element's squared error."""
+        """`(prediction - target) ** 2`, elementwise. The shapes must match."""
         return ops.square(prediction - matching(target, prediction))
 
     def result(self, *totals: Array) -> float:
-        """The root of their mean."""
+        """The square root of the mean over all batches."""
         return math.sqrt(super().result(*totals))

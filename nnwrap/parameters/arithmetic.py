@@ -15,7 +15,11 @@ Parameters = Mapping[str, Array]
 
 
 def combine(sets: Sequence[Parameters], weights: Sequence[float]) -> dict[str, Array]:
-    """The weighted sum of sets with the same names and shapes. Integer and bool arrays are the first set's."""
+    """`sum(weight * set)`, name by name, over dicts of arrays with the same names and shapes.
+
+    It is computed in float64 and rounded to the first set's dtypes. Integer and bool arrays are copied from the first
+    set. Other names raise `ConfigError`, and other shapes `ShapeError`.
+    """
     if not sets or len(sets) != len(weights):
         raise ConfigError(f"expected one weight for each of the {len(sets)} sets, got {len(weights)}")
     if not np.isfinite(weights).all():
@@ -28,7 +32,8 @@ def combine(sets: Sequence[Parameters], weights: Sequence[float]) -> dict[str, A
         arrays = [np.asarray(each[name]) for each in sets]
         if any(array.shape != arrays[0].shape for array in arrays):
             raise ShapeError(f"{name} has the shapes {listed(array.shape for array in arrays)}")
-        if (dtype := arrays[0].dtype.name) not in dtypes.FLOATS:
+        dtype = arrays[0].dtype.name
+        if dtype not in dtypes.FLOATS:
             result[name] = arrays[0].copy()
             continue
         total = sum(array.astype(np.float64) * weight for array, weight in zip(arrays, weights, strict=True))
@@ -37,27 +42,27 @@ def combine(sets: Sequence[Parameters], weights: Sequence[float]) -> dict[str, A
 
 
 def add(a: Parameters, b: Parameters) -> dict[str, Array]:
-    """a + b."""
+    """`a + b`, name by name, as in `combine`."""
     return combine([a, b], [1, 1])
 
 
 def subtract(a: Parameters, b: Parameters) -> dict[str, Array]:
-    """a - b."""
+    """`a - b`, name by name, as in `combine`."""
     return combine([a, b], [1, -1])
 
 
 def scale(a: Parameters, factor: float) -> dict[str, Array]:
-    """a * factor."""
+    """`a * factor` for each float array. Integer and bool arrays are copied."""
     return combine([a], [factor])
 
 
 def interpolate(a: Parameters, b: Parameters, fraction: float) -> dict[str, Array]:
-    """`a`, moved that fraction of the way to `b`."""
+    """`(1 - fraction) * a + fraction * b`, name by name, as in `combine`."""
     return combine([a, b], [1 - fraction, fraction])
 
 
 def average(sets: Sequence[Parameters], weights: Sequence[float] | None = None) -> dict[str, Array]:
-    """The mean of the sets, weighted if `weights` is given."""
+    """The mean of the sets, name by name, as in `combine`. `weights`, if given, are first scaled to sum to 1."""
     weights = [1] * len(sets) if weights is None else weights
     if not 0 < sum(weights) < np.inf:
         raise ConfigError("an average needs at least one set, and weights whose sum is above 0")
@@ -67,7 +72,8 @@ def average(sets: Sequence[Parameters], weights: Sequence[float] | None = None) 
 def average_files(paths: Sequence[FilePath], weights: Sequence[float] | None = None) -> storage.Contents:
     """The first file's contents, with the average of all files' parameters and no optimizer state."""
     files = [storage.read_file(path, optimizer=False) for path in paths]
-    if len(formats := {file.tags.get("conv_format") for file in files} - {None}) > 1:
+    formats = {file.tags.get("conv_format") for file in files} - {None}
+    if len(formats) > 1:
         raise ConfigError(f"the files are for different conv formats ({listed(sorted(map(str, formats)))})")
     if len({json.dumps(file.state["columns"]) for file in files if file.state.get("columns")}) > 1:
         raise ConfigError("the files were trained on frames with other columns, or with them in another order")
