@@ -1,22 +1,24 @@
 """The fields of a memory: a variable for each, and a check of what is written to it."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+
+from numpy.typing import DTypeLike
 
 from nnwrap import ops
 from nnwrap.errors import ConfigError, ShapeError
 from nnwrap.graph import Dims, Tensor, Variable
 from nnwrap.ops.scatter import fits
 
-Fields = Mapping[str, tuple[Any, Any]]
+Fields = Mapping[str, tuple[Sequence[int], DTypeLike]]  # by name, the shape of one entry and its dtype
+
+
+def _is_field_spec(spec: object) -> bool:
+    return isinstance(spec, tuple | list) and len(spec) == 2 and isinstance(spec[0], tuple | list)
 
 
 def field_tables(name: str, lead: tuple[int, ...], fields: Fields) -> dict[str, Variable]:
     """A variable of zeros for each field, with the axes `lead` before the field's own."""
-    specs = fields.values() if isinstance(fields, Mapping) else ()
-    if not specs or not all(
-        isinstance(s, tuple | list) and len(s) == 2 and isinstance(s[0], tuple | list) for s in specs
-    ):
+    if not isinstance(fields, Mapping) or not fields or not all(map(_is_field_spec, fields.values())):
         raise ConfigError('fields must map each name to (shape, dtype), as in {"state": ((4,), "float32")}')
     return {
         key: Variable(f"{name}/fields/{key}", (*lead, *shape), dtype, 0, trainable=False)
@@ -25,8 +27,10 @@ def field_tables(name: str, lead: tuple[int, ...], fields: Fields) -> dict[str, 
 
 
 def checked_field(key: str, x: Tensor, shape: Dims) -> Tensor:
-    """`x`, which must have that shape."""
-    """A field's values, which must have this shape: one that broadcast would repeat a row unnoticed."""
+    """`x`, the values of the field `key`. Raises `ShapeError` unless it has exactly that shape.
+
+    Broadcasting is not allowed, since it would repeat a row unnoticed.
+    """
     if not fits(x.dims, shape):
         raise ShapeError(f"{key!r} must have shape {shape}, got {x.shape}")
     return ops.reshape(x, shape) if 1 in x.dims else x
