@@ -3,9 +3,9 @@
 import argparse
 import json
 from collections.abc import Sequence
-from typing import Any
 
 from nnwrap.storage import diff_files, inspect_file
+from nnwrap.storage.reports import DiffReport, FileReport
 
 _INSPECT = """\
 examples:
@@ -21,8 +21,8 @@ example:
 The exit status is 0 if all arrays are the same bit for bit, and 1 if not."""
 
 
-def add_commands(commands: "argparse._SubParsersAction[Any]") -> None:
-    """Add `inspect` and `diff`."""
+def add_commands(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+    """Add the subcommands `inspect` and `diff` to the parser."""
     for name, run, files, summary, epilog in [
         ("inspect", _inspect, ["file"], "show a file's tags, arrays, statistics and checksums", _INSPECT),
         ("diff", _diff, ["first", "second"], "compare the arrays of two files", _DIFF),
@@ -42,56 +42,62 @@ def add_commands(commands: "argparse._SubParsersAction[Any]") -> None:
 
 def _inspect(args: argparse.Namespace) -> int:
     report = inspect_file(args.file)
-    (_print_json if args.json else _print_file)(report)
-    return int(bool(report["faults"]))
+    if args.json:
+        _print_json(report)
+    else:
+        _print_file(report)
+    return 1 if report["faults"] else 0
 
 
 def _diff(args: argparse.Namespace) -> int:
     report = diff_files(args.first, args.second)
-    (_print_json if args.json else _print_diff)(report)
-    return int(not report["same"])
+    if args.json:
+        _print_json(report)
+    else:
+        _print_diff(report)
+    return 0 if report["same"] else 1
 
 
-def _print_file(report: dict[str, Any]) -> None:
+def _print_file(report: FileReport) -> None:
     for name, value in [*report["tags"].items(), *report["state"].items()]:
         text = str(value)
-        _say(f"{name}: {text if len(text) <= 80 else text[:77] + '...'}")
-    _say(f"definition: {'none' if report['definition'] is None else 'stored'}")
+        _print_line(f"{name}: {text if len(text) <= 80 else text[:77] + '...'}")
+    _print_line(f"definition: {'none' if report['definition'] is None else 'stored'}")
     columns = ["shape", "dtype", "min", "max", "mean", "std", "nan", "inf", "checksum"]
-    for part in ("parameters", "optimizer"):
-        if rows := report[part]:
-            _say("")
-            _table([part, *columns], [[name, *map(row.get, columns)] for name, row in rows.items()])
-            _say(f"arrays: {len(rows):,}, values: {sum(row['size'] for row in rows.values()):,}")
+    for part, rows in (("parameters", report["parameters"]), ("optimizer", report["optimizer"])):
+        if rows:
+            _print_line("")
+            _print_table([part, *columns], [[name, *map(row.get, columns)] for name, row in rows.items()])
+            _print_line(f"arrays: {len(rows):,}, values: {sum(row['size'] for row in rows.values()):,}")
     for path, fault in report["faults"].items():
-        _say(f"DAMAGED: {path} {fault}")
+        _print_line(f"DAMAGED: {path} {fault}")
 
 
-def _print_diff(report: dict[str, Any]) -> None:
+def _print_diff(report: DiffReport) -> None:
     rows = [
         [name, _pair(*change["shapes"]), _pair(*change["dtypes"]), change["max_difference"]]
         for name, change in report["changed"].items()
     ]
     if rows:
-        _table(["changed", "shape", "dtype", "max difference"], rows)
-    for side in ("first", "second"):
-        for name in report[f"only_in_{side}"]:
-            _say(f"only in the {side}: {name}")
+        _print_table(["changed", "shape", "dtype", "max difference"], rows)
+    for side, names in (("first", report["only_in_first"]), ("second", report["only_in_second"])):
+        for name in names:
+            _print_line(f"only in the {side}: {name}")
     if report["metadata"]:
-        _say(f"metadata that differs: {', '.join(report['metadata'])}")
-    _say(f"{'same' if report['same'] else 'different'}: {report['identical']} identical, {len(rows)} changed")
+        _print_line(f"metadata that differs: {', '.join(report['metadata'])}")
+    _print_line(f"{'same' if report['same'] else 'different'}: {report['identical']} identical, {len(rows)} changed")
 
 
 def _pair(first: object, second: object) -> str:
     return str(first) if first == second else f"{first} -> {second}"
 
 
-def _print_json(report: dict[str, Any]) -> None:
+def _print_json(report: FileReport | DiffReport) -> None:
     # Strict JSON has no NaN or Infinity, so they become strings.
     print(json.dumps(json.loads(json.dumps(report), parse_constant=str), indent=2))
 
 
-def _table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+def _print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
     """Aligned columns that are never cut or wrapped, so that each name can be copied or searched for."""
     from rich.cells import cell_len, set_cell_size  # counts wide characters as two
 
@@ -102,10 +108,12 @@ def _table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
 
 
 def _cell(value: object) -> str:
-    return "-" if value is None else f"{value:.4g}" if isinstance(value, float) else _escaped(str(value))
+    if value is None:
+        return "-"
+    return f"{value:.4g}" if isinstance(value, float) else _escaped(str(value))
 
 
-def _say(text: str) -> None:
+def _print_line(text: str) -> None:
     print(_escaped(text))
 
 

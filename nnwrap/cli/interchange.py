@@ -9,9 +9,10 @@ from nnwrap.training import load
 from nnwrap.training.loading import is_saved
 
 
-def _rules(pairs: list[str]) -> dict[str, str]:
-    for pair in (pair for pair in pairs if "=" not in pair):
-        raise ConfigError(f"--rename takes OLD=NEW, got {pair!r}")
+def _parse_renames(pairs: list[str]) -> dict[str, str]:
+    for pair in pairs:
+        if "=" not in pair:
+            raise ConfigError(f"--rename takes OLD=NEW, got {pair!r}")
     return dict(pair.split("=", 1) for pair in pairs)
 
 
@@ -21,7 +22,8 @@ def _import(args: argparse.Namespace) -> None:
     if Path(args.out).suffix.lower() in (".onnx", ".safetensors"):
         raise ConfigError(f"import writes an .h5 file. Pass that to `nnwrap export` to get {args.out}.")
     net = load(args.model, "numpy", seed=args.seed, settings=common.given_settings(args))
-    rename, strict = _rules(args.rename), not args.partial
+    rename = _parse_renames(args.rename)
+    strict = not args.partial
     if is_saved(args.weights):
         if args.in_out or args.source_format:
             raise ConfigError("--in-out and --source-format are for PyTorch's weights, not for HDF5 files")
@@ -55,7 +57,7 @@ def _add_output(parser: argparse.ArgumentParser) -> None:
 
 
 def add_commands(commands: common.Commands) -> None:
-    """Add import and export."""
+    """Add the subcommands `import` and `export` to the parser."""
     parser = common.add_command(
         commands,
         "import",

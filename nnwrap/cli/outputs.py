@@ -49,8 +49,11 @@ def _rank(args: argparse.Namespace) -> int:
 def _inputs(args: argparse.Namespace) -> Iterator[tuple[str, str]]:
     """Each file that the command may read, with the name of the argument that leads to it."""
     for name, value in vars(args).items():
-        for path in value if isinstance(value, list) else [value]:
-            if name not in _NOT_INPUTS and isinstance(path, str) and os.path.isfile(path):
+        if name in _NOT_INPUTS:
+            continue
+        paths = value if isinstance(value, list) else [value]
+        for path in paths:
+            if isinstance(path, str) and os.path.isfile(path):
                 yield name, path
                 if name in _DATA:
                     yield from ((name, linked) for linked in linked_files(path))

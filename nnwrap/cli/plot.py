@@ -18,14 +18,15 @@ def _plot(args: argparse.Namespace) -> None:
     else:
         common.check_saved(args.model, "training history")
         with located(args.model):
-            if not (history := storage.read_metadata(args.model)["state"].get("history")):
+            history = storage.read_metadata(args.model)["state"].get("history")
+            if not history:
                 raise ConfigError("it has no training history, since it was saved before an epoch of fit had ended")
         plot_curves(history, args.out)
     common.note(f"saved {args.out}")
 
 
 def add_commands(commands: common.Commands) -> None:
-    """Add plot."""
+    """Add the subcommand `plot` to the parser."""
     examples = "model.yaml --out model.svg", "model.h5 --curves --out curves.png"
     parser = common.add_command(commands, "plot", _plot, *examples)
     common.add_model(parser)

@@ -19,7 +19,7 @@ _ABANDONED_AFTER = 24 * 3600  # seconds without a write; only where no lock can 
 _NO_SYNC = {errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP}
 _DISK_FAILURES = {errno.EIO, errno.ENOSPC}
 _IN_USE = {5, 32}  # Windows' ERROR_ACCESS_DENIED and ERROR_SHARING_VIOLATION
-_PATIENCE = 10  # seconds to wait for a reader there
+_RETRY_TIMEOUT = 10  # seconds to wait for a reader there
 
 
 @contextmanager
@@ -35,10 +35,12 @@ def replacing(path: FilePath) -> Iterator[BinaryIO]:
         target.parent.mkdir(parents=True, exist_ok=True)
         _remove_abandoned(target.parent)
         before = read_permissions(target)
-        with _temporary(target.parent, before.mode & OWNER_ONLY if before else 0o666) as (file, locked):
+        mode = before.mode & OWNER_ONLY if before else 0o666
+        with _temporary(target.parent, mode) as (file, locked):
             yield file
             file.flush()
-            if permissions := read_permissions(target) or before:  # they may have changed during a long write
+            permissions = read_permissions(target) or before  # they may have changed during a long write
+            if permissions:
                 give_permissions(file, permissions)
             _sync_file(file)
             if not locked:  # Windows cannot rename an open file. A lock, though, must last until the rename.
@@ -84,7 +86,7 @@ def _remove_abandoned(folder: Path) -> None:
 
 def _replace(source: Path, target: Path) -> None:
     """`os.replace`, which on Windows has to wait until no reader or virus scanner has either file open."""
-    deadline = time.monotonic() + _PATIENCE
+    deadline = time.monotonic() + _RETRY_TIMEOUT
     while True:
         try:
             return os.replace(source, target)
@@ -96,17 +98,18 @@ def _replace(source: Path, target: Path) -> None:
 
 def _replace_claimed(source: Path, target: Path, claim: Claim) -> None:
     """Replace only the file that the claim knows. If another is there, keep both and raise a FileError."""
-    new, present = fingerprint(source), fingerprint(target)
+    new = fingerprint(source)
+    present = fingerprint(target)
     if present is not None and present == claim.seen:
         _replace(source, target)
-    elif not _create(source, target):
+    elif not _create_exclusively(source, target):
         spare = target.with_stem(f"{target.stem}-{os.urandom(4).hex()}")
         _replace(source, spare)
         raise FileError(f"another program wrote {target} during this run, so it stays. This run's result is {spare}")
     claim.seen = new
 
 
-def _create(source: Path, target: Path) -> bool:
+def _create_exclusively(source: Path, target: Path) -> bool:
     """Give `source` the name `target` only if that is free, and return whether it was."""
     if hasattr(os, "link"):
         with suppress(OSError):  # the name is taken, or the file system has no hard links

@@ -15,7 +15,7 @@ _SAMPLE = 1 << 16  # bytes
 
 @dataclass
 class Claim:
-    """`seen` is the fingerprint of the only file that the job may replace: the one it found or last wrote."""
+    """A reserved path. `seen` is the fingerprint of the one file that may be replaced: as found, or last written."""
 
     seen: str | None
 

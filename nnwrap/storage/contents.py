@@ -25,7 +25,11 @@ CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")  # in no name, so tha
 
 @dataclass
 class Contents:
-    """Everything in a file. `definition` is opaque text, and `state` is anything that JSON can hold."""
+    """Everything in a parameter file.
+
+    `parameters` and `optimizer` hold the model's arrays and the optimizer's by name. `definition` is the model as
+    text, which storage does not parse. `state` is anything that JSON can hold. `tags` become the root's attributes.
+    """
 
     parameters: dict[str, Array]
     optimizer: dict[str, Array] = field(default_factory=dict)

@@ -1,16 +1,16 @@
 """Have the process exit with a failure, from an `atexit` handler, whose errors Python only prints."""
 
 import sys
-from typing import Any
+from typing import TextIO
 
 
 class _FailingStream:
     """Standard error, but for the interpreter's last flush, which fails."""
 
-    def __init__(self, stream: Any) -> None:
+    def __init__(self, stream: TextIO) -> None:
         self._stream = stream
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         return getattr(self._stream, name)
 
     def flush(self) -> None:

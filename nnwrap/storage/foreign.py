@@ -60,10 +60,10 @@ def foreign_kind(path: FilePath, *, text: bool = False) -> str | None:
 
 def _is_keras(file: Path) -> bool:
     with open_hdf5(file) as hdf5:
-        has = hdf5.id.links.exists  # follows no link
-        return "nnwrap_version" not in hdf5.attrs and (
-            "keras_version" in hdf5.attrs or (has(b"layers") and has(b"vars"))
-        )
+        if "nnwrap_version" in hdf5.attrs:
+            return False
+        has_link = hdf5.id.links.exists  # follows no link
+        return "keras_version" in hdf5.attrs or (has_link(b"layers") and has_link(b"vars"))
 
 
 def _zip_kind(file: Path) -> str:

@@ -39,17 +39,17 @@ class Dataset(NamedTuple):
         return array
 
     def offset(self) -> int | None:
-        """Where in the file the values lie just as they would in memory, if they do."""
+        """The byte offset of the values in the file. None unless they are contiguous and need no conversion."""
         return self.handle.get_offset() if self.handle.get_type().equal(HDF5_TYPES[self.dtype]) else None
 
     def text(self) -> bytes:
-        """The string."""
+        """The undecoded string of a dataset whose `dtype` is `TEXT`."""
         return bytes(h5py.Dataset(self.handle)[()])
 
 
 @contextmanager
 def opened(path: FilePath) -> Iterator[h5py.File]:
-    """The file, for reading. Whatever its contents make go wrong in the block is a FileError."""
+    """Open a file for reading. Errors that its contents cause in the block are raised as a `FileError`."""
     with located(os.fspath(path)):
         if not stat.S_ISREG(os.stat(path).st_mode):  # a pipe would block for ever
             raise FileError("a folder, not a regular file" if os.path.isdir(path) else "not a regular file")
@@ -72,12 +72,13 @@ def opened(path: FilePath) -> Iterator[h5py.File]:
 
 def datasets(hdf5: h5py.File) -> Iterator[Dataset]:
     """Every dataset. Their sizes are checked against the file's before anything is allocated for them."""
-    room = hdf5.id.get_filesize()
+    unaccounted = hdf5.id.get_filesize()
     for path, handle in _walk(hdf5.id):
-        shape, kind = handle.shape, handle.get_type()
+        shape = handle.shape
+        kind = handle.get_type()
         dtype = _dtype(path, shape, kind)
-        room -= _backing(path, handle, math.prod(shape), kind.get_size())
-        if room < 0:
+        unaccounted -= _stored_size(path, handle, math.prod(shape), kind.get_size())
+        if unaccounted < 0:
             raise FileError(f"{path!r} declares more data than the file holds")
         yield Dataset(path, shape, dtype, handle)
 
@@ -124,13 +125,14 @@ def _dtype(path: str, shape: tuple[int, ...] | None, kind: h5t.TypeID) -> str:
     raise FileError(f"{path!r} is not an array of booleans, integers or floats")
 
 
-def _backing(path: str, handle: h5d.DatasetID, count: int, itemsize: int) -> int:
-    """How many bytes of the file hold a dataset of `count` elements, if they can."""
+def _stored_size(path: str, handle: h5d.DatasetID, count: int, itemsize: int) -> int:
+    """The bytes that a dataset takes in the file. Raises `FileError` if they cannot hold `count` elements."""
     options = handle.get_create_plist()
     layout = options.get_layout()
     if layout == h5d.VIRTUAL or options.get_external_count():
         raise FileError(f"{path!r} keeps its data in other files, which are not read")
-    needed, stored = count * itemsize, int(handle.get_storage_size())
+    needed = count * itemsize
+    stored = int(handle.get_storage_size())
     if layout == h5d.CHUNKED and count:
         filters = [options.get_filter(index)[0] for index in range(options.get_nfilters())]
         if not _FILTERS.issuperset(filters) or len(set(filters)) < len(filters):
@@ -141,7 +143,8 @@ def _backing(path: str, handle: h5d.DatasetID, count: int, itemsize: int) -> int
         if handle.get_num_chunks() < chunks:
             raise FileError(f"{path!r} declares more data than the file holds")
         needed = chunks * math.prod(chunk) * itemsize
-        needed //= _DEFLATE_LIMIT if h5z.FILTER_DEFLATE in filters else 1
+        if h5z.FILTER_DEFLATE in filters:
+            needed //= _DEFLATE_LIMIT
     if needed > stored:
         raise FileError(f"{path!r} declares more data than the file holds")
     return stored

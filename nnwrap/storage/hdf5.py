@@ -1,7 +1,6 @@
 """Open an HDF5 file for reading, with HDF5's lock where the file system has one."""
 
 import os
-from typing import Any
 
 import h5py
 
@@ -11,7 +10,7 @@ from nnwrap.storage.contents import FilePath
 _NO_LOCK = ("unable to lock file", "file locking flag values don't match")
 
 
-def open_hdf5(path: FilePath, **options: Any) -> h5py.File:
+def open_hdf5(path: FilePath, **options: object) -> h5py.File:
     """`h5py.File(path, "r", **options)`. Raises BlockingIOError if another process has it open for writing."""
     try:
         return h5py.File(path, "r", **options)

@@ -18,8 +18,11 @@ def lock(descriptor: int, *, shared: bool = False, wait: bool = False) -> bool:
     """
     if not hasattr(fcntl, "flock"):
         return False
+    operation = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+    if not wait:
+        operation |= fcntl.LOCK_NB
     try:
-        fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
+        fcntl.flock(descriptor, operation)
     except BlockingIOError:
         raise
     except OSError:  # file systems say so in many ways: ENOLCK, ENOSYS, EOPNOTSUPP, EINVAL, EACCES...

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from nnwrap.core.dtypes import Array, convert
 from nnwrap.errors import ConfigError, Error, FileError, listed, suggest
@@ -15,7 +15,11 @@ Patterns = str | Iterable[str]
 
 @dataclass(frozen=True)
 class LoadReport:
-    """The model's variables that were `loaded`, those `missing` from the file or skipped, and its `unused` arrays."""
+    """What a load did, as lists of names. Print it for a summary.
+
+    `loaded` are the model's variables that were set, and `missing` those that the file lacks or that were skipped.
+    `unused` are the file's arrays that went nowhere.
+    """
 
     loaded: list[str]
     missing: list[str]
@@ -36,7 +40,8 @@ def select_names(names: Iterable[str], patterns: Patterns) -> list[str]:
     names = list(names)
     chosen: set[str] = set()
     for pattern in _as_list(patterns):
-        if not (found := [name for name in names if matches(name, pattern)]):
+        found = [name for name in names if matches(name, pattern)]
+        if not found:
             scopes = [name.rpartition("/")[0] for name in names if "/" in name]
             raise ConfigError(f"{pattern!r} matches no name. {suggest(pattern, dict.fromkeys(names + scopes))}")
         chosen.update(found)
@@ -44,7 +49,7 @@ def select_names(names: Iterable[str], patterns: Patterns) -> list[str]:
 
 
 def match_parameters(
-    arrays: Mapping[str, Any],
+    arrays: Mapping[str, ArrayLike],
     expected: Mapping[str, tuple[Sequence[int], str]],
     *,
     cast: bool = True,
@@ -53,15 +58,17 @@ def match_parameters(
     skip: Patterns | None = None,
     rename: Mapping[str, str] | None = None,
 ) -> tuple[dict[str, Array], LoadReport]:
-    """The arrays for the `expected` shapes and dtypes, and a report; or one FileError with every fault.
+    """Match `arrays` to `expected`, each variable's `(shape, dtype)` by name. Returns the matched ones and a report.
 
     `rename` maps a scope or name in the file to the model's, and `only` then narrows both sides. What `skip`
     matches, in the model or in the file, is left out of both. Unless `strict`, any other name that one side lacks
     is only reported, provided that some name matches. Arrays that need no cast are not copied.
+    All faults are raised together, as one `FileError`.
     """
     sources = renamed_sources(list(arrays), rename or {})
     skipped = skipped_names(expected, sources, skip)
-    wanted, offered = list(expected), list(sources)
+    wanted = list(expected)
+    offered = list(sources)
     if only is not None:
         patterns = _as_list(only)
         wanted = select_names(wanted, patterns)
@@ -103,7 +110,7 @@ def nothing_matches(wanted: Iterable[str], offered: Iterable[str]) -> str:
     )
 
 
-def _fitted(value: Any, shape: Sequence[int], dtype: str, cast: bool) -> Array:
+def _fitted(value: ArrayLike, shape: Sequence[int], dtype: str, cast: bool) -> Array:
     array = convert(value, dtype)
     if array.shape != tuple(shape):
         raise Error(f"expected shape {tuple(shape)}, got {array.shape}")
@@ -121,7 +128,10 @@ def renamed_sources(names: list[str], rename: Mapping[str, str]) -> dict[str, st
     sources: dict[str, str] = {}
     for name in names:
         prefix = max((old for old in prefixes if _within(name, old)), key=len, default=None)
-        new = name if prefix is None else f"{prefixes[prefix]}/{name[len(prefix) :].lstrip('/')}".strip("/")
+        new = name
+        if prefix is not None:
+            rest = name.removeprefix(prefix).lstrip("/")
+            new = f"{prefixes[prefix]}/{rest}".strip("/")
         if sources.setdefault(new, name) != name:
             raise ConfigError(f"`rename` gives both {sources[new]!r} and {name!r} the name {new!r}")
     return sources

@@ -30,7 +30,8 @@ def read_permissions(path: Path) -> Permissions | None:
 
 def give_permissions(file: BinaryIO, wanted: Permissions) -> None:
     """Give an open file these permissions, or narrower ones where the system does not allow them."""
-    descriptor, mode = file.fileno(), wanted.mode
+    descriptor = file.fileno()
+    mode = wanted.mode
     _change_owner(descriptor, group=wanted.group)
     same_group = os.fstat(descriptor).st_gid == wanted.group
     if not same_group:

@@ -5,7 +5,7 @@ import math
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Generic, NamedTuple, Self, TypedDict, TypeVar
 
 import h5py
 import numpy as np
@@ -23,16 +23,48 @@ from nnwrap.storage.threads import parallel_map
 _LARGE = 1 << 16  # elements; a smaller array is not worth a thread
 _BLOCK = 1 << 19  # bytes; a block is hashed while it is still in the processor's cache
 
+Kept = TypeVar("Kept")
+Item = TypeVar("Item")
+
+
+class ArraySpec(TypedDict):
+    """An array's shape, and the name of its dtype."""
+
+    shape: tuple[int, ...]
+    dtype: str
+
+
+class Metadata(TypedDict):
+    """The fields of `Contents`, with each array's shape and dtype in place of its values."""
+
+    parameters: dict[str, ArraySpec]
+    optimizer: dict[str, ArraySpec]
+    definition: str | None
+    state: dict[str, Any]
+    tags: dict[str, str]
+
+
+class _Extent(NamedTuple):
+    """A large array whose bytes can be read straight from the file, from `offset` on."""
+
+    path: str
+    shape: tuple[int, ...]
+    dtype: str
+    offset: int
+
 
 @dataclass
-class Scan:
-    """What one pass over a file found, not yet judged. The tables are keyed by path in the file."""
+class Scan(Generic[Kept]):
+    """What one pass over a file found, not yet verified. The tables are keyed by path in the file.
+
+    `values` holds what was kept of each array that was read, and `checksums` what its bytes hash to.
+    """
 
     path: str
     tags: dict[str, str]
     plain: bool  # written by another program, so it has no checksums
-    specs: dict[str, dict[str, Any]] = field(default_factory=dict)
-    values: dict[str, Any] = field(default_factory=dict)
+    specs: dict[str, ArraySpec] = field(default_factory=dict)
+    values: dict[str, Kept] = field(default_factory=dict)
     texts: dict[str, bytes] = field(default_factory=dict)
     checksums: dict[str, str] = field(default_factory=dict)
 
@@ -40,7 +72,7 @@ class Scan:
         """The paths at which the file differs from its list of checksums, each with the reason."""
         if self.plain:
             return {}
-        recorded = self._object(layout.CHECKSUMS)
+        recorded = self._json_object(layout.CHECKSUMS)
         if recorded is None:
             return {layout.CHECKSUMS: "is missing or unreadable"}
         present = dict.fromkeys([*self.specs, *self.texts])
@@ -53,8 +85,8 @@ class Scan:
                 faults[path] = "does not match its checksum"
         return faults
 
-    def verified(self) -> "Scan":
-        """This scan, if the file has no faults."""
+    def verified(self) -> Self:
+        """This scan. Raises `FileError` if the file has faults."""
         if faults := self.faults():
             with located(self.path):
                 raise FileError(
@@ -63,19 +95,30 @@ class Scan:
                 )
         return self
 
-    def contents(self) -> Contents:
-        """What was read, in the order in which it was saved."""
-        order = self._object(layout.CHECKSUMS) or {}
-        values = {path: self.values[path] for path in [*order, *self.specs] if path in self.values}
-        state = self._object(layout.STATE) if layout.STATE in self.texts else {}
+    def in_saved_order(self, table: dict[str, Item]) -> dict[str, Item]:
+        """A table by path, in the order of saving. HDF5 sorts names, but the list of checksums keeps it."""
+        order = self._json_object(layout.CHECKSUMS) or {}
+        return {path: table[path] for path in [*order, *self.specs] if path in table}
+
+    def definition(self) -> str | None:
+        """The model's definition, if the file has one."""
+        text = self.texts.get(layout.DEFINITION)
+        return None if text is None else text.decode(errors="replace")
+
+    def state(self) -> dict[str, Any]:
+        """The saved state, empty if there is none. Raises `FileError` unless it is a JSON object."""
+        state = self._json_object(layout.STATE) if layout.STATE in self.texts else {}
         if state is None:
             with located(self.path):
                 raise FileError(f"{layout.STATE!r} is not a JSON object")
-        text = self.texts.get(layout.DEFINITION)
-        definition = None if text is None else text.decode(errors="replace")
-        return Contents(*split(values), definition, state, self.tags)
+        return state
 
-    def _object(self, path: str) -> dict[str, Any] | None:
+    def contents(self: "Scan[Array]") -> Contents:
+        """What was read, in the order in which it was saved."""
+        parameters, optimizer = split(self.in_saved_order(self.values))
+        return Contents(parameters, optimizer, self.definition(), self.state(), self.tags)
+
+    def _json_object(self, path: str) -> dict[str, Any] | None:
         try:
             value = json.loads(self.texts[path])
         except (KeyError, ValueError, RecursionError):
@@ -84,8 +127,15 @@ class Scan:
 
 
 def read_file(path: FilePath, *, optimizer: bool = True) -> Contents:
-    """Read and verify a file. With `optimizer=False` the optimizer's arrays are neither read nor verified."""
-    return scan(path, lambda name: optimizer or not name.startswith(layout.OPTIMIZER)).verified().contents()
+    """Read a parameter file and verify its checksums. A damaged or unsafe file raises `FileError`.
+
+    With `optimizer=False` the optimizer's arrays are neither read nor verified.
+    """
+
+    def wanted(name: str) -> bool:
+        return optimizer or not name.startswith(layout.OPTIMIZER)
+
+    return scan(path, wanted).verified().contents()
 
 
 def load_parameters(path: FilePath) -> dict[str, Array]:
@@ -93,68 +143,80 @@ def load_parameters(path: FilePath) -> dict[str, Array]:
     return read_file(path, optimizer=False).parameters
 
 
-def read_metadata(path: FilePath) -> dict[str, Any]:
+def read_metadata(path: FilePath) -> Metadata:
     """A file's `tags`, `definition` and `state`, read without its arrays.
 
     `parameters` and `optimizer` map each array's name to its `shape` and `dtype`.
     """
     found = scan(path, lambda _: False).verified()
     parameters, optimizer = split(found.specs)
-    return {**vars(found.contents()), "parameters": parameters, "optimizer": optimizer}
+    return Metadata(
+        parameters=parameters, optimizer=optimizer, definition=found.definition(), state=found.state(), tags=found.tags
+    )
 
 
-def scan(
-    path: FilePath,
-    wanted: Callable[[str], bool] = lambda _: True,
-    keep: Callable[[Array], Any] = lambda array: array,
-) -> Scan:
-    """Pass over a file once. Each array whose path is `wanted` is read, hashed and given to `keep`."""
+def scan(path: FilePath, wanted: Callable[[str], bool] = lambda _: True) -> Scan[Array]:
+    """Pass over a file once, reading and hashing each array whose path is `wanted`."""
+    return scan_with(path, lambda array: array, wanted)
+
+
+def scan_with(
+    path: FilePath, keep: Callable[[Array], Kept], wanted: Callable[[str], bool] = lambda _: True
+) -> Scan[Kept]:
+    """As `scan`, but only `keep(array)` is kept of each array, so that few are in memory at once."""
     with opened(path) as hdf5:
         tags = _tags(hdf5)
         plain = "nnwrap_version" not in tags and not hdf5.id.links.exists(layout.RESERVED.encode())
         if not plain:
             _check_version(tags)
-        found = Scan(os.fspath(path), tags, plain)
-        large, direct = [], hasattr(os, "preadv")  # without it, HDF5 reads the large arrays too
+        found: Scan[Kept] = Scan(os.fspath(path), tags, plain)
+        large: list[_Extent] = []
+        direct = hasattr(os, "preadv")  # without it, HDF5 reads the large arrays too
         for dataset in datasets(hdf5):
             if dataset.dtype == TEXT:
                 _add_text(found, dataset)
-            elif dataset.path.startswith(layout.RESERVED) and not dataset.path.startswith(layout.OPTIMIZER):
+                continue
+            if dataset.path.startswith(layout.RESERVED) and not dataset.path.startswith(layout.OPTIMIZER):
                 raise FileError(f"{dataset.path!r} is an array at a reserved name")
+            found.specs[dataset.path] = {"shape": dataset.shape, "dtype": dataset.dtype}
+            if not wanted(dataset.path):
+                continue
+            offset = dataset.offset() if direct and math.prod(dataset.shape) >= _LARGE else None
+            if offset is None:
+                array = dataset.array()
+                found.checksums[dataset.path] = checksum(array)
+                found.values[dataset.path] = keep(array)
             else:
-                found.specs[dataset.path] = {"shape": dataset.shape, "dtype": dataset.dtype}
-                if not wanted(dataset.path):
-                    continue
-                if direct and math.prod(dataset.shape) >= _LARGE and (offset := dataset.offset()) is not None:
-                    large.append((dataset.path, dataset.shape, dataset.dtype, offset))
-                else:
-                    array = dataset.array()
-                    found.checksums[dataset.path], found.values[dataset.path] = checksum(array), keep(array)
+                large.append(_Extent(dataset.path, dataset.shape, dataset.dtype, offset))
         descriptor = hdf5.id.get_vfd_handle() if large else -1
 
-        def read(job: tuple[str, tuple[int, ...], str, int]) -> tuple[str, Any]:
-            _, shape, dtype, offset = job
-            array = np.empty(shape, to_numpy(dtype))
-            return _fill(array, descriptor, offset), keep(array)
+        def read(extent: _Extent) -> tuple[str, Kept]:
+            array = np.empty(extent.shape, to_numpy(extent.dtype))
+            digest = _fill(array, descriptor, extent.offset)
+            return digest, keep(array)
 
-        for (name, *_), result in zip(large, parallel_map(read, large), strict=True):
-            found.checksums[name], found.values[name] = result
+        for extent, (digest, kept) in zip(large, parallel_map(read, large), strict=True):
+            found.checksums[extent.path] = digest
+            found.values[extent.path] = kept
     return found
 
 
 def _fill(array: Array, descriptor: int, offset: int) -> str:
     """Read an array's bytes and return their checksum. Unlike HDF5, this runs on many threads at once."""
-    rest, digest = array.reshape(-1).view(np.uint8).data, xxhash.xxh3_64()
+    rest = array.reshape(-1).view(np.uint8).data
+    digest = xxhash.xxh3_64()
     while rest:
-        if not (count := os.preadv(descriptor, [rest[:_BLOCK]], offset)):
+        count = os.preadv(descriptor, [rest[:_BLOCK]], offset)
+        if not count:
             raise FileError("damaged: it ends in the middle of an array")
         digest.update(rest[:count])
-        rest, offset = rest[count:], offset + count
+        rest = rest[count:]
+        offset += count
     return digest.hexdigest()
 
 
-def split(table: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """A table by path in the file as two by name: the parameters' and the optimizer's."""
+def split(table: dict[str, Item]) -> tuple[dict[str, Item], dict[str, Item]]:
+    """Split a table keyed by path in the file into the parameters' and the optimizer's, keyed by name."""
     parameters, optimizer = {}, {}
     for path, value in table.items():
         if path.startswith(layout.OPTIMIZER):
@@ -186,7 +248,7 @@ def _check_version(tags: dict[str, str]) -> None:
         )
 
 
-def _add_text(found: Scan, dataset: Dataset) -> None:
+def _add_text(found: Scan[Kept], dataset: Dataset) -> None:
     if dataset.path in (layout.CHECKSUMS, layout.DEFINITION, layout.STATE):
         text = found.texts[dataset.path] = dataset.text()
         found.checksums[dataset.path] = checksum(text)

@@ -13,11 +13,12 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol, Self
 
+from nnwrap.core.dtypes import Array
 from nnwrap.errors import ConfigError, FileError
 from nnwrap.storage.atomic import replacing
 from nnwrap.storage.contents import Contents, FilePath
 from nnwrap.storage.exit_status import fail_at_exit
-from nnwrap.storage.reader import read_file, scan
+from nnwrap.storage.reader import read_file, scan_with
 from nnwrap.storage.threads import Job, parallel_map
 from nnwrap.storage.writer import default_tags, write_into
 
@@ -76,8 +77,9 @@ class Saver:
         *,
         merge: bool = False,
     ) -> str:
-        """Write a checkpoint and return its path. `now` is in seconds, and defaults to the clock.
+        """Write a checkpoint of a Network, a `Contents` or arrays by name, and return its path.
 
+        `now` is the time of the save in seconds, and defaults to the clock.
         A file of the same step is replaced; with `merge`, what it holds and `data` does not is kept.
         """
         self.wait()  # so that at most one copy of the data is in memory
@@ -86,13 +88,13 @@ class Saver:
         if merge and self._path(step).exists():
             contents = _merged(read_file(self._path(step)), contents)
         contents = replace(contents, tags=default_tags() | contents.tags)  # settings are per thread
-        job = (contents, step, time.time() if now is None else float(now))
+        now = time.time() if now is None else float(now)
         # Once the main thread has ended, nothing may be left to wait for a new thread.
         if self.background and threading.main_thread().is_alive():
-            self._pending = Job(self._write, *job)
+            self._pending = Job(self._write, contents, step, now)
             atexit.register(self._wait_at_exit)
         else:
-            self._write(*job)
+            self._write(contents, step, now)
         return str(self._path(step))
 
     def latest(self) -> str | None:
@@ -104,13 +106,14 @@ class Saver:
         steps = sorted(int(match[1]) for match in matches if match) + [old.step for old in self._entries()]
         for step in dict.fromkeys(reversed(steps)):
             with suppress(FileError, FileNotFoundError):
-                scan(self._path(step), keep=lambda _: None).verified()
+                scan_with(self._path(step), keep=lambda _: None).verified()
                 return str(self._path(step))
         return None
 
     def wait(self) -> None:
         """Block until the background save is on disk, and raise its failure if it had one."""
-        if (job := self._pending) is not None:
+        job = self._pending
+        if job is not None:
             job.done.wait()  # if this is interrupted, the save is still pending
             self._pending = None
             atexit.unregister(self._wait_at_exit)
@@ -171,7 +174,10 @@ class Saver:
             others = [entry for entry in entries if entry.step != new.step]
             times = [entry.time for entry in others if entry.permanent]
             if not times or new.time - max(times) >= self.keep_every_n_hours * 3600:
-                (others[-1] if others and not others[-1].permanent else new).permanent = True
+                if others and not others[-1].permanent:
+                    others[-1].permanent = True
+                else:
+                    new.permanent = True
         entries.append(new)
 
     def _entries(self) -> list[_Entry]:
@@ -187,7 +193,7 @@ class Saver:
         return path.exists() and _stamp(path.stat()) == entry.stamp
 
 
-def _copied(arrays: dict[str, Any]) -> dict[str, Any]:
+def _copied(arrays: dict[str, Array]) -> dict[str, Array]:
     return dict(zip(arrays, parallel_map(copy.deepcopy, list(arrays.values())), strict=True))
 
 

@@ -8,7 +8,7 @@ import os
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import h5py
 
@@ -26,7 +26,8 @@ class _Sink:
     """The file object that HDF5 sees. It keeps the first error and drops the writes that follow."""
 
     def __init__(self, file: BinaryIO) -> None:
-        self.file, self.descriptor = file, file.fileno()
+        self.file = file
+        self.descriptor = file.fileno()
         self.position = 0
         self.error: OSError | None = None
 
@@ -40,7 +41,7 @@ class _Sink:
         os.lseek(self.descriptor, self.position, os.SEEK_SET)
         return os.read(self.descriptor, size).ljust(size, b"\0")
 
-    def write(self, data: Any) -> None:
+    def write(self, data: bytes | memoryview) -> None:
         rest = memoryview(data)
         try:
             while rest and not self.error:

@@ -4,7 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Sequence
 from threading import Event, Thread
-from typing import Any, TypeVar
+from typing import TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -13,7 +13,7 @@ Result = TypeVar("Result")
 class Job(Thread):
     """A call that starts at once on its own thread. If no thread can start, the caller's makes the call."""
 
-    def __init__(self, function: Callable[..., object], *args: Any) -> None:
+    def __init__(self, function: Callable[..., object], *args: object) -> None:
         super().__init__(target=function, args=args, name="nnwrap-storage", daemon=False)
         self.error: Exception | None = None
         self.done = Event()  # a `join` that Ctrl-C interrupts takes the thread for finished ever after
@@ -40,7 +40,8 @@ class Job(Thread):
 
 def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """`function` of each item, on up to four threads, which is enough to fill the memory bus."""
-    queue, results = deque(enumerate(items)), {}
+    queue = deque(enumerate(items))
+    results: dict[int, Result] = {}
 
     def work() -> None:
         while True:
@@ -50,7 +51,8 @@ def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> l
                 return
             results[index] = function(item)
 
-    helpers = [Job(work) for _ in range(min(4, os.cpu_count() or 1, len(items)) - 1)]
+    n_threads = min(4, os.cpu_count() or 1, len(items))
+    helpers = [Job(work) for _ in range(n_threads - 1)]  # this thread works too
     try:
         work()
     finally:

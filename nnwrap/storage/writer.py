@@ -10,6 +10,7 @@ from typing import Any, BinaryIO
 import h5py
 import numpy as np
 from h5py import h5d, h5p, h5s, h5t
+from numpy.typing import ArrayLike
 
 from nnwrap.core import settings
 from nnwrap.core.dtypes import Array
@@ -42,7 +43,8 @@ def save_parameters(path: FilePath, arrays: Mapping[str, Any]) -> None:
 
 def update_checksums(path: FilePath) -> None:
     """Rewrite a file that was edited on purpose, accepting whatever it now holds. Attributes are kept."""
-    contents, attributes = scan(path).contents(), _read_attributes(path)
+    contents = scan(path).contents()
+    attributes = _read_attributes(path)
     with replacing(path) as file:
         write_into(file, contents, attributes)
 
@@ -81,7 +83,8 @@ def write_into(file: BinaryIO, contents: Contents, attributes: Attributes | None
         for path, text in {**texts, layout.CHECKSUMS: json.dumps(checksums).encode()}.items():
             hdf5[path] = _text(text)
         for path, table in (attributes or {}).items():
-            (hdf5[path] if path in hdf5 else hdf5.create_group(path)).attrs.update(table)
+            owner = hdf5[path] if path in hdf5 else hdf5.create_group(path)
+            owner.attrs.update(table)
 
 
 def _read_attributes(path: FilePath) -> Attributes:
@@ -93,7 +96,8 @@ def _read_attributes(path: FilePath) -> Attributes:
         for name in names:
             attrs = hdf5[name].attrs
             for key in attrs:
-                value, dtype = attrs[key], attrs.get_id(key).dtype
+                value = attrs[key]
+                dtype = attrs.get_id(key).dtype
                 if name == "/" and (key == "format_version" or isinstance(value, str | bytes)):
                     continue
                 if dtype.hasobject and not h5py.check_vlen_dtype(dtype):
@@ -102,7 +106,7 @@ def _read_attributes(path: FilePath) -> Attributes:
     return found
 
 
-def _by_path(arrays: Mapping[str, Any], prefix: str) -> dict[str, Array]:
+def _by_path(arrays: Mapping[str, ArrayLike], prefix: str) -> dict[str, Array]:
     """The arrays at their paths in the file, once it is sure that HDF5 keeps each name as it is."""
     for name in arrays:
         if not isinstance(name, str) or layout.CONTROL.search(name):
@@ -127,14 +131,15 @@ def _write_arrays(hdf5: h5py.File, arrays: Mapping[str, Array]) -> None:
     links.set_char_encoding(h5t.CSET_UTF8)
     options = h5p.create(h5p.DATASET_CREATE)
     options.set_obj_track_times(False)  # equal contents give equal files
-    root, space_of = hdf5.id, cache(h5s.create_simple)
+    root = hdf5.id
+    space_of = cache(h5s.create_simple)
     for path, array in arrays.items():
         kind = HDF5_TYPES[array.dtype.name]
         dataset = h5d.create(root, path.encode(), kind, space_of(array.shape), options, links)
         dataset.write(h5s.ALL, h5s.ALL, array, kind)
 
 
-def _storable(name: str, value: Any) -> Array:
+def _storable(name: str, value: ArrayLike) -> Array:
     """`value` in C order and native byte order."""
     try:
         array = np.asarray(value, order="C")
