@@ -2,17 +2,18 @@
 
 import importlib
 from collections.abc import Container
-from typing import Any
+from types import ModuleType
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from nnwrap.core import dtypes
 from nnwrap.core.dtypes import Array
 from nnwrap.errors import BackendError, FeedError
 
 
-def optional(module: str) -> Any:
-    """A module from one of the extras, imported on first use."""
+def optional(module: str) -> ModuleType:
+    """Import a module of the `plot` or `tensorboard` extra. If it is missing, `BackendError` says how to get it."""
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
@@ -20,13 +21,13 @@ def optional(module: str) -> Any:
         raise BackendError(f'{error}. Install it, from nnwrap\'s folder, with: pip install ".[{extra}]"') from error
 
 
-def proto(name: str) -> Any:
+def proto(name: str) -> ModuleType:
     """One of TensorBoard's modules of messages. Unlike its summary functions, they do not import TensorFlow."""
     return optional(f"tensorboard.compat.proto.{name}_pb2")
 
 
-def numbers(value: Any, what: str) -> Array:
-    """`value` as an array of at least one real number."""
+def numbers(value: ArrayLike, what: str) -> Array:
+    """`value` as an array of at least one real number. Otherwise it raises `FeedError`, which calls it `what`."""
     try:
         array = np.asarray(value)
     except (ValueError, TypeError) as error:
@@ -38,8 +39,8 @@ def numbers(value: Any, what: str) -> Array:
     return array
 
 
-def finite(value: Any, what: str) -> Array:
-    """`value` as float64, without NaN or infinity."""
+def finite(value: ArrayLike, what: str) -> Array:
+    """As `numbers`, but in float64, and NaN or infinity raises `FeedError`."""
     array = numbers(value, what).astype("float64")
     if not np.isfinite(array).all():
         raise FeedError(f"{what} holds {array[~np.isfinite(array)][0]}, which cannot be shown")
@@ -52,6 +53,9 @@ def one_line(value: object) -> str:
 
 
 def split_name(name: str, known: Container[str]) -> tuple[str, str]:
-    """What a key of the training history measures, and whether on `train` or `validation` data."""
+    """A key of the training history as its metric and its split, such as `("loss", "validation")`.
+
+    `val_loss` counts as validation only if `loss` is among the `known` keys. Every other key is of the split `train`.
+    """
     measure = name.removeprefix("val_")
     return (measure, "validation") if measure != name and measure in known else (name, "train")

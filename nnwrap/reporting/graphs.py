@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from typing import Any
+from collections.abc import Iterable, Mapping
 
 from nnwrap.errors import ConfigError
 from nnwrap.graph import Input, Operation, Tensor, names, nested
@@ -12,7 +12,7 @@ from nnwrap.reporting.common import one_line, proto
 from nnwrap.training import Network
 
 
-def _ends(graph: Any) -> list[Any]:
+def _fetches(graph: object) -> list[Tensor | Operation]:
     """The tensors and Operations that the picture leads to."""
     if isinstance(graph, Network):
         graph = graph.model
@@ -25,18 +25,21 @@ def _ends(graph: Any) -> list[Any]:
     return [graph]
 
 
-def graph_def(graph: Any) -> bytes:
-    """The serialized graph of a Network, a model, a namespace, tensors or Operations."""
-    ends = [end for each in nested.leaves(graph) for end in _ends(each)]
-    writes = {write: None for end in ends if isinstance(end, Operation) for write in end.writes}
-    roots = [x for x in ends if isinstance(x, Tensor)] + [x for w in writes for x in (w.variable, w.value)]
+def graph_def(graph: object) -> bytes:
+    """The serialized `GraphDef` of a Network, a model, a namespace, or nested tensors and Operations."""
+    fetches = [fetch for each in nested.leaves(graph) for fetch in _fetches(each)]
+    writes = dict.fromkeys(write for fetch in fetches if isinstance(fetch, Operation) for write in fetch.writes)
+    roots = [x for x in fetches if isinstance(x, Tensor)]
+    roots += [x for write in writes for x in (write.variable, write.value)]
     if not roots:
         raise ConfigError("the graph is empty. Build the model first, or pass the tensors that you want to see.")
     result = proto("graph").GraphDef(versions={"producer": 22})
     known: dict[Tensor, str] = {}
     counts: Counter[str] = Counter()
 
-    def add(wanted: str, op: str, inputs: Any, outputs: Any, attrs: dict[str, Any]) -> None:
+    def add(
+        wanted: str, op: str, inputs: Iterable[Tensor], outputs: Iterable[Tensor], attrs: Mapping[str, object]
+    ) -> None:
         name = wanted = re.sub(r"[:^]", "_", one_line(wanted))  # these two mean ports and control edges
         while counts[name]:
             name = f"{wanted}_{counts[wanted]}"
@@ -52,7 +55,8 @@ def graph_def(graph: Any) -> bytes:
             node.attr["type"].s = x.dtype.encode()
 
     for x in sources(roots):
-        add(x.name or ("input" if isinstance(x, Input) else "random_key"), type(x).__name__, [], [x], {})
+        default_name = "input" if isinstance(x, Input) else "random_key"
+        add(x.name or default_name, type(x).__name__, [], [x], {})
     for node in ordered(roots):
         name = node.outputs[0].name or names.join(node.origin.layer or "", node.op.name)
         # TensorBoard draws an op of this name as a small mark beside the one that reads it.

@@ -5,13 +5,16 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 from nnwrap.reporting.outline import Box
 
 Point = tuple[float, float]
 Measure = Callable[[Box], Point]  # the width and height that a box's own text takes
-_GAP, _STEP, _MARGIN = 14.0, 16.0, 9.0  # between the boxes of a row, between rows, and inside a frame
-_SLIGHT = 1e-6
+_GAP = 14.0  # between the boxes of a row
+_STEP = 16.0  # between rows
+_MARGIN = 9.0  # inside a frame
+_SLIGHT = 1e-6  # the weight of something that gives way to all else
 _TALL = 900.0  # a diagram above this height is wrapped into columns
 
 
@@ -30,24 +33,50 @@ class _Cell:
     floor: float = 0.0  # the bottom of its row
 
 
+class PlacedBox(NamedTuple):
+    """A box with its place: `x` is that of its middle, and `y` that of its top."""
+
+    box: Box
+    x: float
+    y: float
+    width: float
+    height: float
+
+
+class Line(NamedTuple):
+    """A line through `points`, with an arrowhead at the last if `head` is true."""
+
+    points: list[Point]
+    head: bool
+
+
+class Bounds(NamedTuple):
+    """The edges of a rectangle."""
+
+    left: float
+    right: float
+    top: float
+    bottom: float
+
+
 @dataclass
 class Drawing:
-    """Boxes by (middle, top, width, height), each frame before its contents; and lines, with or without a head."""
+    """Placed boxes, each frame before its contents, and the lines between them."""
 
-    boxes: list[tuple[Box, float, float, float, float]] = field(default_factory=list)
-    lines: list[tuple[list[Point], bool]] = field(default_factory=list)
+    boxes: list[PlacedBox] = field(default_factory=list)
+    lines: list[Line] = field(default_factory=list)
 
-    def bounds(self) -> tuple[float, float, float, float]:
-        """Its left, right, top and bottom."""
+    def bounds(self) -> Bounds:
+        """The smallest rectangle around all its boxes and lines."""
         points = [point for line, _ in self.lines for point in line]
         points += [point for _, x, y, w, h in self.boxes for point in ((x - w / 2, y), (x + w / 2, y + h))]
         xs, ys = zip(*points, strict=True)
-        return min(xs), max(xs), min(ys), max(ys)
+        return Bounds(min(xs), max(xs), min(ys), max(ys))
 
     def include(self, other: "Drawing", dx: float, dy: float) -> None:
-        """Add another one, moved."""
-        self.boxes += [(box, x + dx, y + dy, w, h) for box, x, y, w, h in other.boxes]
-        self.lines += [([(x + dx, y + dy) for x, y in line], head) for line, head in other.lines]
+        """Add the boxes and lines of `other`, moved right by `dx` and down by `dy`."""
+        self.boxes += [PlacedBox(box, x + dx, y + dy, w, h) for box, x, y, w, h in other.boxes]
+        self.lines += [Line([(x + dx, y + dy) for x, y in line], head) for line, head in other.lines]
 
 
 def _cell(box: Box, measure: Measure) -> _Cell:
@@ -55,18 +84,26 @@ def _cell(box: Box, measure: Measure) -> _Cell:
     if box.inner:
         cell.inner = Drawing()
         cell.inner.include(_drawn(_rows(box.inner, measure)), 0, cell.height)
-        left, right, _, cell.height = cell.inner.bounds()
-        cell.width = max(cell.width, 2 * (max(-left, right) + _MARGIN))
+        bounds = cell.inner.bounds()
+        cell.height = bounds.bottom
+        cell.width = max(cell.width, 2 * (max(-bounds.left, bounds.right) + _MARGIN))
     return cell
 
 
-def _rows(boxes: list[Box], measure: Measure) -> list[list[_Cell]]:
-    """Each box goes one row below the last that it reads, and as near as it can to the middle of those."""
+def _ranks(boxes: list[Box]) -> dict[Box, int]:
+    """Each box's row: one below the last that it reads. A frame's entry and exit have a row each to themselves."""
     ranks: dict[Box, int] = {}
     for box in boxes:
-        last = box is boxes[-1] and box.kind == "point"  # a frame's exit has the bottom row to itself
-        ranks[box] = 1 + max((ranks[each] for each in (ranks if last else box.sources)), default=-1)
-        ranks[box] = max(ranks[box], box is not boxes[0] and boxes[0].kind == "point")
+        is_exit = box is boxes[-1] and box.kind == "point"
+        above = list(ranks) if is_exit else box.sources
+        below_entry = box is not boxes[0] and boxes[0].kind == "point"
+        ranks[box] = max((ranks[each] + 1 for each in above), default=1 if below_entry else 0)
+    return ranks
+
+
+def _rows(boxes: list[Box], measure: Measure) -> list[list[_Cell]]:
+    """The cells of each row, placed as near as they can be to the middle of those that they read."""
+    ranks = _ranks(boxes)
     rows: list[list[_Cell]] = [[] for _ in range(max(ranks.values()) + 1)]
     readers = Counter(source for box in boxes for source in box.sources)
     cells = {(box, rank): _cell(box, measure) for box, rank in ranks.items()}
@@ -83,8 +120,10 @@ def _rows(boxes: list[Box], measure: Measure) -> list[list[_Cell]]:
     for row in rows:
         _spread(row)
         reach = max((abs(cell.x - each.x) for cell in row for each in cell.above), default=0.0)
-        ends = any(cell.box and cell.box.kind == "point" for cell in row)
-        y += 0 if row is rows[0] else (_MARGIN if ends else _STEP) + min(reach / 8, 24)
+        if row is not rows[0]:
+            has_point = any(cell.box and cell.box.kind == "point" for cell in row)
+            spacing = _MARGIN if has_point else _STEP
+            y += spacing + min(reach / 8, 24)
         floor = y + max(cell.height for cell in row)
         for cell in row:
             cell.y, cell.floor = y, floor
@@ -101,12 +140,17 @@ def _spread(row: list[_Cell]) -> None:
     offsets = list(accumulate(((a.width + b.width) / 2 + _GAP for a, b in pairwise(row)), initial=0.0))
     groups: list[tuple[float, float, int]] = []  # the shift, weight and number of cells that touch
     for cell, offset in zip(row, offsets, strict=True):
-        shift, weight, count = cell.x - offset, 1.0 if cell.box else _SLIGHT, 1  # arrows give way to boxes
+        shift = cell.x - offset
+        weight = 1.0 if cell.box else _SLIGHT  # arrows give way to boxes
+        count = 1
         while groups and groups[-1][0] > shift:
-            s, w, n = groups.pop()
-            shift, weight, count = (s * w + shift * weight) / (w + weight), w + weight, n + count
+            left_shift, left_weight, left_count = groups.pop()
+            shift = (left_shift * left_weight + shift * weight) / (left_weight + weight)
+            weight += left_weight
+            count += left_count
         groups.append((shift, weight, count))
-    for cell, offset, shift in zip(row, offsets, (s for s, _, n in groups for _ in range(n)), strict=True):
+    shifts = [shift for shift, _, count in groups for _ in range(count)]
+    for cell, offset, shift in zip(row, offsets, shifts, strict=True):
         cell.x = shift + offset
 
 
@@ -115,7 +159,7 @@ def _drawn(rows: list[list[_Cell]]) -> Drawing:
     for row in rows:
         for cell in row:
             if cell.box:
-                drawing.boxes.append((cell.box, cell.x, cell.y, cell.width, cell.height))
+                drawing.boxes.append(PlacedBox(cell.box, cell.x, cell.y, cell.width, cell.height))
             if cell.inner:
                 drawing.include(cell.inner, cell.x, cell.y)
             above = [] if row is rows[0] else sorted(cell.above, key=lambda each: each.x)
@@ -124,32 +168,46 @@ def _drawn(rows: list[list[_Cell]]) -> Drawing:
             for i, each in enumerate(above):
                 x = cell.x + (i - middle) * min(_GAP, cell.width / 2 / len(above))
                 line = [(each.x, each.y + each.height), (each.x, each.floor), (x, cell.y)]
-                drawing.lines.append((line, cell.height > 0))
+                drawing.lines.append(Line(line, head=cell.height > 0))
     return drawing
 
 
-def arrange(boxes: list[Box], measure: Measure) -> Drawing:
-    """The whole diagram. A tall one is wrapped into columns, at places where a single arrow crosses."""
-    rows = _rows(boxes, measure)
-    _, _, _, total = _drawn(rows).bounds()
-    height = total / (round(math.sqrt(total / 300)) if total > _TALL else 1)
+def _columns(rows: list[list[_Cell]]) -> list[list[list[_Cell]]]:
+    """The rows in columns of about equal height, cut only where a single arrow crosses."""
+    total = _drawn(rows).bounds().bottom
+    n_columns = round(math.sqrt(total / 300)) if total > _TALL else 1
+    height = total / n_columns
     columns = [[rows[0]]]
     for row in rows[1:]:
-        middle = (row[0].y + row[0].floor) / 2
-        if middle > height * len(columns) and len(row) == len(row[0].above) == 1 and total - row[0].y > height / 3:
+        first = row[0]
+        is_full = (first.y + first.floor) / 2 > height * len(columns)
+        one_arrow = len(row) == len(first.above) == 1
+        enough_left = total - first.y > height / 3
+        if is_full and one_arrow and enough_left:
             columns.append([])
         columns[-1].append(row)
-    drawing, edge, bottom, moved = Drawing(), 0.0, 0.0, (0.0, 0.0)
+    return columns
+
+
+def arrange(boxes: list[Box], measure: Measure) -> Drawing:
+    """Lay out boxes, given each after those it reads, from top to bottom. A tall diagram is wrapped into columns."""
+    columns = _columns(_rows(boxes, measure))
+    drawing = Drawing()
+    edge = bottom = last_dx = last_dy = 0.0  # of the column before
     for column in columns:
         part = _drawn(column)
-        left, right, top, low = part.bounds()
-        dx, dy = edge + 2 * _GAP - left, -top
+        bounds = part.bounds()
+        dx, dy = edge + 2 * _GAP - bounds.left, -bounds.top
         drawing.include(part, dx, dy)
-        if column is not columns[0]:
+        if column is not columns[0]:  # an arrow leads up the lane between the two columns
             cell = column[0][0]
-            start, x, lane = cell.above[0], cell.x + dx, edge + _GAP
-            x0, y0 = start.x + moved[0], start.y + start.height + moved[1]
+            start = cell.above[0]
+            x0, y0 = start.x + last_dx, start.y + start.height + last_dy
+            lane = edge + _GAP
+            x = cell.x + dx
             corners = [(x0, y0), (x0, bottom), (lane, bottom), (lane, -_STEP), (x, -_STEP), (x, 0.0)]
-            drawing.lines.append((corners, cell.height > 0))
-        edge, bottom, moved = right + dx, low + dy + _STEP, (dx, dy)
+            drawing.lines.append(Line(corners, head=cell.height > 0))
+        edge = bounds.right + dx
+        bottom = bounds.bottom + dy + _STEP
+        last_dx, last_dy = dx, dy
     return drawing

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 from nnwrap.errors import listed
 from nnwrap.graph import Input, Tensor, Variable, nested
@@ -32,15 +32,15 @@ class Box:
     small: bool = False  # it may be folded into the box before it
 
 
-def _tensors(tree: Any) -> list[Tensor]:
+def _tensors(tree: object) -> list[Tensor]:
     return [x for x in nested.leaves(tree) if isinstance(x, Tensor)]
 
 
-def _shape(tree: Any) -> str:
+def _shape(tree: object) -> str:
     return ", ".join(str(x.shape) for x in _tensors(tree) if x.dims)
 
 
-def _sizes(value: Any) -> str:
+def _sizes(value: object) -> str:
     return "\N{MULTIPLICATION SIGN}".join(map(str, nested.leaves(value)))
 
 
@@ -50,7 +50,7 @@ def _unnamed(call: Call) -> bool:
 
 
 def _title(call: Call) -> str:
-    node, args = call.node, call.node.args
+    node = call.node
     title = type(node).__name__
     if isinstance(node, Repeat):
         title += f" \N{MULTIPLICATION SIGN} {node.times}"
@@ -58,32 +58,38 @@ def _title(call: Call) -> str:
         title += f" {node.layer}"
     elif "Conv" in title:
         filters = [v.shape[:-2] for v in node.get_parameters_to_serialize() if v.n_dim > 2]
-        strides = nested.leaves(args.get("strides"))
-        title += f" {_sizes(filters[0])}" if filters else ""
-        title += f", stride {_sizes(list(dict.fromkeys(strides)))}" if set(strides) - {1} else ""
+        if filters:
+            title += f" {_sizes(filters[0])}"
+        strides = list(dict.fromkeys(nested.leaves(node.args.get("strides"))))
+        if any(stride != 1 for stride in strides):
+            title += f", stride {_sizes(strides)}"
     return title if _unnamed(call) else f"{node.scope}: {title}"
 
 
 class _Level:
-    """The boxes of the whole model, or of one frame. `made` says which of them gives each tensor."""
+    """The boxes of the whole model, or of one frame. `producers` says which of them gives each tensor."""
 
     def __init__(self, counted: set[Variable], frame: Call | None = None) -> None:
-        self.counted, self.frame = counted, frame
+        self.counted = counted
+        self.frame = frame
         self.boxes = [Box("point")] if frame else []
-        self.made = dict.fromkeys(_tensors([frame.args, frame.kwargs]), self.boxes[0]) if frame else {}
+        self.producers = dict.fromkeys(_tensors([frame.args, frame.kwargs]), self.boxes[0]) if frame else {}
         self.hidden: set[Tensor] = set()  # those that an arrow alone does not identify
         self.needs: list[Tensor] = []  # what it reads from outside, beside its own input
 
     def __contains__(self, x: object) -> bool:
-        return x in self.made or (isinstance(x, Tensor) and self.frame is not None and x.serial < self.frame.serial)
+        """Whether a walk back through the graph stops at `x`: a box gives it, or it was made before the frame."""
+        if x in self.producers:
+            return True
+        return isinstance(x, Tensor) and self.frame is not None and x.serial < self.frame.serial
 
-    def add(self, box: Box, reads: Sequence[Tensor], gives: Any = None, silently: Sequence[Tensor] = ()) -> Box:
+    def add(self, box: Box, reads: Sequence[Tensor], gives: object = None, silently: Sequence[Tensor] = ()) -> Box:
         """Add a box after those that give what it reads."""
         found = [self.source(x) for x in (*reads, *silently)]
         box.sources = list(dict.fromkeys(each for each in found if each))
         box.notes += [f"reads {x.name.removesuffix('/output')}" for x in reads if x in self.hidden and x.name]
         self.boxes.append(box)
-        self.made |= dict.fromkeys(_tensors(gives), box)
+        self.producers |= dict.fromkeys(_tensors(gives), box)
         return box
 
     def add_input(self, x: Tensor) -> Box:
@@ -92,12 +98,12 @@ class _Level:
 
     def source(self, x: Tensor) -> Box | None:
         """The box that gives a tensor. Inputs, and ops that belong to no layer, get theirs here."""
-        if x in self.made or not (x.node or isinstance(x, Input)):  # variables and the random key have no box
-            return self.made.get(x)
+        if x in self.producers or not (x.node or isinstance(x, Input)):  # variables and the random key have no box
+            return self.producers.get(x)
         if x in self:
             self.needs.append(x)
             self.hidden.add(x)
-            return self.made.setdefault(x, self.boxes[0])
+            return self.producers.setdefault(x, self.boxes[0])
         if x.node is None:
             return self.add_input(x)
         ops = dict.fromkeys(node.op.name for node in ordered([x], self) if node.op.name not in _PLUMBING)
@@ -115,15 +121,24 @@ class _Level:
 
     def add_call(self, call: Call) -> None:
         """Add a layer or a cost."""
-        node, reads = call.node, _tensors([call.args, call.kwargs])
+        node = call.node
+        reads = _tensors([call.args, call.kwargs])
         variables = node.get_parameters_to_serialize()
         if isinstance(node, Block | Residual | Repeat) and call.children:
             return self.add_frame(call, reads)
-        heavy = any(variable.n_dim > 1 for variable in variables)
-        kind: Kind = "cost" if node.kind == "cost" else "weights" if heavy else "merge" if len(reads) > 1 else "plain"
+        kind: Kind
+        if node.kind == "cost":
+            kind = "cost"
+        elif any(variable.n_dim > 1 for variable in variables):
+            kind = "weights"
+        elif len(reads) > 1:
+            kind = "merge"
+        else:
+            kind = "plain"
         box = Box(kind, _title(call), _shape(call.output))
-        box.followers += [text for key in ("activation", "exp") if isinstance(text := node.args.get(key), str)]
-        box.notes += ["shared parameters"] if self.counted.intersection(variables) else []
+        box.followers += [node.args[key] for key in ("activation", "exp") if isinstance(node.args.get(key), str)]
+        if self.counted.intersection(variables):
+            box.notes.append("shared parameters")
         box.parameters = self.count(variables)
         keeps_shape = [x.dims for x in reads] == [x.dims for x in _tensors(call.output)]
         box.small = kind == "plain" and keeps_shape and _unnamed(call) and not box.followers
@@ -132,11 +147,13 @@ class _Level:
     def add_frame(self, call: Call, reads: list[Tensor]) -> None:
         """Add a layer that is made of others. Of a Repeat, only the first copy is drawn."""
         node, calls, output = call.node, call.children, call.output
-        box = Box("frame", _title(call), parameters=_Level(set(self.counted)).count(node.get_parameters_to_serialize()))
+        uncounted = set(node.get_parameters_to_serialize()) - self.counted
+        box = Box("frame", _title(call), parameters=sum(variable.size or 0 for variable in uncounted))
         inside = _Level(self.counted, call)
         if isinstance(node, Repeat):
             calls = calls[: len(node.layers)]
-            output = [reads, *(each.output for each in calls if each.node.kind == "layer")][-1]
+            outputs = [each.output for each in calls if each.node.kind == "layer"]
+            output = outputs[-1] if outputs else reads
             if _shape(output) != _shape(call.output):
                 box.notes.append(f"the first is shown; the last gives {_shape(call.output)}")
         for each in calls:
@@ -148,10 +165,10 @@ class _Level:
         box.inner = _folded(inside.boxes)
         self.count(node.get_parameters_to_serialize())
         self.add(box, reads, call.output, inside.needs)
-        within = list(call.children)
-        for each in within:
-            within += each.children
-            self.made |= dict.fromkeys(_tensors(each.output), box)
+        descendants = list(call.children)
+        for each in descendants:
+            descendants += each.children
+            self.producers |= dict.fromkeys(_tensors(each.output), box)
             self.hidden.update(_tensors(each.output))
 
 
@@ -171,11 +188,11 @@ def _folded(boxes: list[Box]) -> list[Box]:
     return [box for box in boxes if box not in hosts]
 
 
-def _members(models: Any) -> Any:
+def _members(models: object) -> object:
     return nested.mapped(lambda model: _members(model.models) if isinstance(model, Container) else model, models)
 
 
-def outline(models: Any) -> list[Box]:
+def outline(models: object) -> list[Box]:
     """The boxes of a model, or of a nest of models, each after those it reads."""
     members: dict[str, Model] = nested.paths(_members(models))
     level = _Level(set())
@@ -188,5 +205,6 @@ def outline(models: Any) -> list[Box]:
             level.add_call(call)
     for key, model in members.items():
         for name, x in nested.paths(model.output, key).items():
-            level.add(Box("end", name if name and not name.isdigit() else f"output {name}".strip()), _tensors(x))
+            title = name if name and not name.isdigit() else f"output {name}".strip()
+            level.add(Box("end", title), _tensors(x))
     return _folded(level.boxes)

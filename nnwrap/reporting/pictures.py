@@ -6,10 +6,11 @@ from contextlib import contextmanager
 from functools import cache
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from nnwrap.core.dtypes import Array
 from nnwrap.errors import ConfigError
 from nnwrap.graph import nested
 from nnwrap.models import Model
@@ -20,8 +21,19 @@ from nnwrap.storage.atomic import replacing
 from nnwrap.storage.contents import FilePath
 from nnwrap.training import Network
 
-_MOST_BOXES, _MOST_PANELS, _MOST_PIXELS = 1000, 60, 4e7
-_FONT, _LINE, _PAD = 8.0, 11.0, 4.0
+if TYPE_CHECKING:
+    import matplotlib.path
+    from matplotlib.figure import Figure
+
+_Models = Network | Model | Sequence["_Models"] | Mapping[str, "_Models"]
+
+_MOST_BOXES = 1000
+_MOST_PANELS = 60
+_MOST_PIXELS = 4e7
+_FONT = 8.0  # points, as are all lengths here
+_LINE = 11.0  # from one line of text to the next
+_PAD = 4.0
+_ARROWHEAD = 5.0  # its length and its width
 _INK, _FAINT = "#1f2937", "#5b6472"
 _COLOURS = {  # fill and border
     "end": ("#dcfce7", "#4d9a6a"),
@@ -36,7 +48,7 @@ _STYLE = {"text.parse_math": False, "text.usetex": False, "svg.fonttype": "none"
 
 
 @contextmanager
-def _figure(path: FilePath) -> Iterator[Any]:
+def _figure(path: FilePath) -> Iterator["Figure"]:
     """A figure that is saved when the block ends. It leaves pyplot and its windows alone."""
     suffix = Path(path).suffix.lower()
     if suffix not in (".png", ".svg", ".pdf"):
@@ -56,7 +68,8 @@ def _short(text: object) -> str:
 
 def _lines(box: Box) -> list[tuple[str, str, str]]:
     """A box's lines of text, each with its weight and colour."""
-    facts = " \N{MIDDLE DOT} ".join(filter(None, [box.shape, f"{box.parameters:,} params" if box.parameters else ""]))
+    count = f"{box.parameters:,} params" if box.parameters else ""
+    facts = " \N{MIDDLE DOT} ".join(filter(None, [box.shape, count]))
     lines = [(box.title, "bold", _INK), (", ".join(box.followers), "normal", _INK)]
     lines += [(text, "normal", _FAINT) for text in (facts, *box.notes)]
     return [(_short(text), weight, colour) for text, weight, colour in lines if text]
@@ -74,17 +87,19 @@ def _measure(box: Box) -> Point:
     return (width * 1.04 + 4 * _PAD, len(lines) * _LINE + 2 * _PAD) if lines else (0.0, 0.0)
 
 
-def _path(points: list[Point], head: bool) -> Any:
+def _path(points: list[Point], head: bool) -> "matplotlib.path.Path":
     """A line through the points. A slanting stretch becomes a curve that leaves and arrives upright."""
-    path = optional("matplotlib.path").Path
-    end = points[-1]
+    path: type[matplotlib.path.Path] = optional("matplotlib.path").Path
+    end_x, end_y = points[-1]
+    if head:
+        end_y -= _ARROWHEAD
     steps = [(path.MOVETO, points[0])]
-    for (x0, y0), (x1, y1) in pairwise([*points[:-1], (end[0], end[1] - 5 * head)]):
+    for (x0, y0), (x1, y1) in pairwise([*points[:-1], (end_x, end_y)]):
         steps += [(path.CURVE4, point) for point in ((x0, (y0 + y1) / 2), (x1, (y0 + y1) / 2), (x1, y1))]
     return path([point for _, point in steps], [code for code, _ in steps])
 
 
-def _paint(figure: Any, drawing: Drawing) -> None:
+def _paint(figure: "Figure", drawing: Drawing) -> None:
     patches = optional("matplotlib.patches")
     left, right, top, bottom = np.add(drawing.bounds(), (-12, 12, -12, 12))
     figure.set_size_inches((right - left) / 72, (bottom - top) / 72)
@@ -92,7 +107,8 @@ def _paint(figure: Any, drawing: Drawing) -> None:
     axes.set_axis_off()
     for box, x, y, width, height in drawing.boxes:
         if box.kind != "point":
-            (fill, border), style = _COLOURS[box.kind], f"round,pad=0,rounding_size={9 if box.kind == 'end' else 3}"
+            fill, border = _COLOURS[box.kind]
+            style = f"round,pad=0,rounding_size={9 if box.kind == 'end' else 3}"
             axes.add_artist(
                 patches.FancyBboxPatch((x - width / 2, y), width, height, style, fc=fill, ec=border, lw=0.8)
             )
@@ -102,22 +118,27 @@ def _paint(figure: Any, drawing: Drawing) -> None:
         axes.add_artist(patches.PathPatch(_path(points, head), fill=False, ec=_FAINT, lw=0.9))
         if head:
             x, y = points[-1]
-            axes.add_artist(patches.Polygon([(x, y), (x - 2.5, y - 5), (x + 2.5, y - 5)], fc=_FAINT, lw=0))
+            corners = [(x, y), (x - _ARROWHEAD / 2, y - _ARROWHEAD), (x + _ARROWHEAD / 2, y - _ARROWHEAD)]
+            axes.add_artist(patches.Polygon(corners, fc=_FAINT, lw=0))
 
 
 def _count(boxes: list[Box]) -> int:
     return sum((box.kind != "point") + _count(box.inner) for box in boxes)
 
 
-def plot_model(model: Any, path: FilePath) -> None:
-    """Draw a Network, a model, or a list or dict of models, to a .png, .svg or .pdf file."""
+def plot_model(model: _Models, path: FilePath) -> None:
+    """Draw a Network, a model, or a list or dict of models, to a .png, .svg or .pdf file.
+
+    Each layer is a box with its output shape and number of parameters. It needs the extra `plot`.
+    """
     models = nested.mapped(lambda each: each.model if isinstance(each, Network) else each, model)
     if not all(isinstance(each, Model) for each in nested.leaves(models)):
         raise ConfigError(f"plot_model takes a Network or a model, such as nn.load(path); got {model!r:.60}")
     boxes = outline(models)
     if not boxes:
         raise ConfigError("the model is not built: give it an input (`input: {shape: [null, ...]}`)")
-    if (count := _count(boxes)) > _MOST_BOXES:
+    count = _count(boxes)
+    if count > _MOST_BOXES:
         raise ConfigError(
             f"the diagram would have {count} boxes, and the limit is {_MOST_BOXES}. Write what recurs as a Repeat, "
             "or list the layers with `nnwrap check`."
@@ -127,15 +148,19 @@ def plot_model(model: Any, path: FilePath) -> None:
 
 
 def plot_curves(history: Mapping[str, Sequence[float]], path: FilePath) -> None:
-    """Draw `net.history`, or what `fit` returns: a panel for each measure, with its validation values."""
+    """Draw `net.history`, or what `fit` returns, to a .png, .svg or .pdf file. It needs the extra `plot`.
+
+    `history` maps each name to one number per epoch. Each gets a panel, which `val_<name>` shares.
+    """
     if not isinstance(history, Mapping) or not 0 < len(history) <= _MOST_PANELS:
         raise ConfigError(
             f"the history must be a dict of 1 to {_MOST_PANELS} lists, as fit returns; got {history!r:.60}"
         )
-    panels: dict[str, dict[str, Any]] = {}
+    panels: dict[str, dict[str, Array]] = {}
     for name, values in history.items():
         measure, data = split_name(str(name), history)
-        curve = panels.setdefault(measure, {})[data] = numbers(values, f"the history of {name!r}").astype("float64")
+        curve = numbers(values, f"the history of {name!r}").astype("float64")
+        panels.setdefault(measure, {})[data] = curve
         if curve.ndim != 1:
             raise ConfigError(f"the history of {name!r} must have one number for each epoch")
     n_columns = 2 if len(panels) == 4 else min(len(panels), 3)

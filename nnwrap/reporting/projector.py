@@ -3,17 +3,19 @@
 import hashlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from nnwrap.errors import ConfigError, FeedError, ShapeError
 from nnwrap.reporting.common import finite, numbers, one_line, optional
 from nnwrap.storage.atomic import replacing
 from nnwrap.storage.locks import lock_file
 
+Labels = ArrayLike | Mapping[str, ArrayLike]  # one for each vector, or such columns by title
 
-def code_labels(codes: Any) -> dict[str, list[str]]:
+
+def code_labels(codes: ArrayLike) -> dict[str, list[str]]:
     """Label columns for N discrete codes of D axes each: one for each axis, and one for each longer prefix.
 
     The code (3, 0, 7) has "3", "0" and "7" under `axis 0` to `axis 2`, "3-0" under `axes 0-1`, and "3-0-7"
@@ -24,7 +26,8 @@ def code_labels(codes: Any) -> dict[str, list[str]]:
         raise ShapeError(f"codes must have shape (N, D), got {array.shape}. For one-hot codes, pass codes.argmax(-1).")
     if array.dtype.kind not in "biu" and (finite(array, "codes") % 1).any():
         raise FeedError("codes must be whole numbers")
-    rows, n_axes = [[str(int(value)) for value in row] for row in array.tolist()], array.shape[1]
+    rows = [[str(int(value)) for value in row] for row in array.tolist()]
+    n_axes = array.shape[1]
     columns = {f"axis {i}": [row[i] for row in rows] for i in range(n_axes)}
     return columns | {f"axes 0-{i}": ["-".join(row[: i + 1]) for row in rows] for i in range(1, n_axes)}
 
@@ -35,9 +38,10 @@ def _cell(value: object) -> str:
     return text if text.strip() else repr(text)
 
 
-def _table(labels: Any, n_rows: int) -> str:
+def _table(labels: Labels, n_rows: int) -> str:
     columns = []
-    for title, column in (labels if isinstance(labels, Mapping) else {"label": labels}).items():
+    by_title = labels if isinstance(labels, Mapping) else {"label": labels}
+    for title, column in by_title.items():
         cells = np.asarray(column, object)
         if cells.shape != (n_rows,):
             raise ShapeError(
@@ -46,14 +50,17 @@ def _table(labels: Any, n_rows: int) -> str:
             )
         columns.append([_cell(cell) for cell in (title, *cells)])
     lines = ["\t".join(row) + "\n" for row in zip(*columns, strict=True)]
-    return "".join(lines[len(columns) == 1 :])  # a single column must have no heading
+    if len(columns) == 1:  # a single column must have no heading
+        del lines[0]
+    return "".join(lines)
 
 
-def write_embedding(folder: Path, name: str, vectors: Any, labels: Any) -> None:
-    """Add an embedding to a folder's projector, in place of any of the same name."""
+def write_embedding(folder: Path, name: str, vectors: ArrayLike, labels: Labels | None) -> None:
+    """Add `vectors`, of shape `(N, D)`, to a folder's projector, in place of any embedding of the same name."""
     if not isinstance(name, str) or not name:
         raise ConfigError(f"an embedding's name must be text, got {name!r:.60}")
-    name, array = one_line(name), finite(vectors, f"the embedding {name!r}")
+    array = finite(vectors, f"the embedding {name!r}")
+    name = one_line(name)
     if array.ndim != 2 or array.shape[1] < 2:
         raise ShapeError(f"the embedding {name!r} must have shape (N, D), with D at least 2; got {array.shape}")
     table = "" if labels is None else _table(labels, len(array))

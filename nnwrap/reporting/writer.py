@@ -7,9 +7,10 @@ import time
 import weakref
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from nnwrap.core.fields import Range, read
 from nnwrap.errors import ConfigError, suggest
@@ -23,7 +24,7 @@ _TYPES: dict[str, Callable[..., summaries.Values]] = {
 }
 
 
-def _items(dataset: Any) -> list[tuple[str, Any]]:
+def _items(dataset: Mapping[str, ArrayLike]) -> list[tuple[str, ArrayLike]]:
     if not isinstance(dataset, Mapping):
         raise ConfigError(f"the dataset must be a dict of values by name, such as {{'loss': 0.3}}; got {dataset!r:.60}")
     return [(one_line(name), value) for name, value in dataset.items()]
@@ -42,11 +43,12 @@ class SummaryWriter:
         self.output_dir.mkdir(parents=True, exist_ok=True)
         # TensorBoard reads the files in the order of their names.
         path = self.output_dir / f"events.out.tfevents.{time.time():.6f}.{os.urandom(4).hex()}"
-        self._records, self._lock = records.RecordWriter(path.open("xb")), threading.Lock()
+        self._records = records.RecordWriter(path.open("xb"))
+        self._lock = threading.Lock()
         self._close = weakref.finalize(self, self._records.close)
         self._write(0, file_version="brain.Event:2")
 
-    def _write(self, step: int, **fields: Any) -> None:
+    def _write(self, step: int, **fields: object) -> None:
         event = proto("event").Event(wall_time=time.time(), step=read(step, _Step, "global_step"), **fields)
         with self._lock:
             if self._records.closed:
@@ -54,8 +56,10 @@ class SummaryWriter:
             self._records.write(event.SerializeToString())
             self._records.flush()
 
-    def summarize(self, summary_type: str, global_step: int, dataset: Mapping[str, Any], **options: Any) -> None:
-        """Write each value of `dataset` as a scalar, histogram, image or audio.
+    def summarize(
+        self, summary_type: str, global_step: int, dataset: Mapping[str, ArrayLike], **options: int | str | None
+    ) -> None:
+        """Write each value of `dataset` under its key. `summary_type` is `scalar`, `histogram`, `image` or `audio`.
 
         The options are `bins` for histograms, `max_outputs` and `data_format` for images, and `sample_rate`
         (required) and `max_outputs` for audio.
@@ -70,21 +74,21 @@ class SummaryWriter:
         values = [each for tag, value in _items(dataset) for each in convert(tag, value, **options)]
         self._write(global_step, summary={"value": values})
 
-    def summarize_stats(self, global_step: int, dataset: Mapping[str, Any]) -> None:
+    def summarize_stats(self, global_step: int, dataset: Mapping[str, ArrayLike]) -> None:
         """Write the scalars `<key>/Average`, `<key>/Min` and `<key>/Max` of each array."""
-        stats: dict[str, Any] = {}
+        stats: dict[str, ArrayLike] = {}
         for tag, value in _items(dataset):
             array = numbers(value, repr(tag)).astype("float64")
             with np.errstate(all="ignore"):
                 stats |= {f"{tag}/Average": array.mean(), f"{tag}/Min": array.min(), f"{tag}/Max": array.max()}
         self.summarize("scalar", global_step, stats)
 
-    def add_graph(self, graph: Any, global_step: int | None = None) -> None:
+    def add_graph(self, graph: object, global_step: int | None = None) -> None:
         """Write the ops of a Network, a model, `session.graph`, or a list of tensors and updates."""
         self._write(global_step or 0, graph_def=graphs.graph_def(graph))
 
-    def add_embedding(self, name: str, vectors: Any, labels: Any = None) -> None:
-        """Write (N, D) vectors for the projector. `labels` is a label for each, or a dict of such columns."""
+    def add_embedding(self, name: str, vectors: ArrayLike, labels: projector.Labels | None = None) -> None:
+        """Write `(N, D)` vectors for the projector. `labels` is a label for each, or a dict of such columns."""
         projector.write_embedding(self.output_dir, name, vectors, labels)
 
     def restart(self, global_step: int) -> None:
