@@ -1,8 +1,9 @@
 """YAML text to dicts and lists that know their lines. PyYAML parses; the 1.2 scalars and limits are here."""
 
 import re
+from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import yaml
 
@@ -30,8 +31,8 @@ class Placeholder:
     name: str
 
 
-def scalar(text: str) -> Any:
-    """What a plain word means in YAML 1.2."""
+def scalar(text: str) -> bool | int | float | str | None:
+    """The value of unquoted text in YAML 1.2: null, a bool, a number, or else the text itself."""
     if text in _WORDS:
         return _WORDS[text]
     if _INTEGER.fullmatch(text):
@@ -41,61 +42,88 @@ def scalar(text: str) -> Any:
     return text
 
 
-class _Parser:
-    def __init__(self, data: bytes, filename: str) -> None:
-        self.loader: Any = yaml.CSafeLoader(data)
-        self.tokens: Any = yaml.scan(data, yaml.CSafeLoader)  # read only as far as `has_colon` needs
-        self.filename = filename
-        self.anchors: dict[str, Any] = {}
-        self.n_anchors = self.n_values = 0
-        self.anchored: set[Any] = set()  # the top-level keys that hold an anchor
+class _Mark(Protocol):
+    """A position in the text, counted from 0. PyYAML and its libyaml binding each have a class for it."""
 
-    def place(self, mark: Any) -> str:
+    index: int
+    line: int
+    column: int
+
+
+class _Parser:
+    """Builds values from PyYAML's stream of events."""
+
+    def __init__(self, data: bytes, filename: str) -> None:
+        self.loader = yaml.CSafeLoader(data)
+        self.tokens = yaml.scan(data, yaml.CSafeLoader)  # read only as far as `has_colon` needs
+        self.filename = filename
+        self.anchors: dict[str | None, object] = {}
+        self.n_anchors = self.n_values = 0
+        self.anchored: set[Hashable] = set()  # the top-level keys that hold an anchor
+
+    def next_event(self) -> yaml.Event:
+        event = self.loader.get_event()
+        assert event is not None  # only after the stream's end
+        return event
+
+    def place(self, mark: _Mark | None) -> str:
+        assert mark is not None  # only in events that were not parsed from text
         return f"{self.filename}:{mark.line + 1}:{mark.column + 1}"
 
-    def fail(self, event: Any, message: str) -> ConfigError:
+    def error_at(self, event: yaml.Event, message: str) -> ConfigError:
         error = ConfigError(message)
         error.where = self.place(event.start_mark)
         return error
 
-    def count(self, event: Any, n: int) -> None:
+    def count(self, event: yaml.Event, n: int) -> None:
         self.n_values += n
         if self.n_values > MOST_VALUES:
-            raise self.fail(event, f"with its merges the file holds more than {MOST_VALUES} keys and values")
+            raise self.error_at(event, f"with its merges the file holds more than {MOST_VALUES} keys and values")
 
-    def has_colon(self, key: Any, closing: Any) -> bool:
+    def has_colon(self, key: yaml.Event, closing: yaml.Event) -> bool:
         """Tell {name: } from { name }, whose events are the same."""
-        start, end = key.end_mark.index, closing.start_mark.index
-        return start < end and isinstance(next(t for t in self.tokens if t.start_mark.index >= start), yaml.ValueToken)
+        assert key.end_mark is not None and closing.start_mark is not None
+        start = key.end_mark.index
+        if start >= closing.start_mark.index:
+            return False
+        following = next(token for token in self.tokens if token.start_mark and token.start_mark.index >= start)
+        return isinstance(following, yaml.ValueToken)
 
-    def document(self) -> Any:
+    def closes_placeholder(self, key: yaml.ScalarEvent) -> bool:
+        """Whether `key` is a bare name, with nothing between it and the closing brace."""
+        after = self.loader.peek_event()
+        if not isinstance(after, yaml.MappingEndEvent) or key.style or not re.fullmatch(NAME, key.value):
+            return False
+        return not self.has_colon(key, after)
+
+    def document(self) -> object:
         found = None
-        while not isinstance(event := self.loader.get_event(), yaml.StreamEndEvent):
-            if isinstance(event, yaml.NodeEvent) and (value := self.value(event, 0)) is not None:
-                if found is not None:
-                    raise self.fail(event, "a model file holds one document, and a second begins here. Remove the ---.")
-                found = value
+        while not isinstance(event := self.next_event(), yaml.StreamEndEvent):
+            value = self.value(event, 0) if isinstance(event, yaml.NodeEvent) else None
+            if value is None:
+                continue
+            if found is not None:
+                raise self.error_at(event, "a model file holds one document, and a second begins here. Remove the ---.")
+            found = value
         return found
 
-    def value(self, event: Any, depth: int) -> Any:
+    def value(self, event: yaml.Event, depth: int) -> object:
         self.count(event, 1)
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self.anchors:
-                raise self.fail(event, f"there is no anchor &{event.anchor} that ends before this alias. Move one up.")
+                message = f"there is no anchor &{event.anchor} that ends before this alias. Move one up."
+                raise self.error_at(event, message)
             return self.anchors[event.anchor]
+        assert isinstance(event, yaml.ScalarEvent | yaml.CollectionStartEvent)
         if depth > MOST_DEPTH:
-            raise self.fail(event, f"this is nested more than {MOST_DEPTH} deep")
+            raise self.error_at(event, f"this is nested more than {MOST_DEPTH} deep")
         if event.tag not in (None, "!", "tag:yaml.org,2002:str"):
-            raise self.fail(event, f"a model file is plain data, so the tag {event.tag} is not allowed. Remove it.")
-        value: Any
+            raise self.error_at(event, f"a model file is plain data, so the tag {event.tag} is not allowed. Remove it.")
+        value: object
         if isinstance(event, yaml.ScalarEvent):
             value = event.value if event.style or event.tag else scalar(event.value)
         elif isinstance(event, yaml.SequenceStartEvent):
-            value = MarkedList()
-            value.where, value.marks = self.place(event.start_mark), {}
-            while not isinstance(item := self.loader.get_event(), yaml.SequenceEndEvent):
-                value.marks[len(value)] = self.place(item.start_mark)
-                value.append(self.value(item, depth + 1))
+            value = self.sequence(event, depth)
         else:
             value = self.mapping(event, depth)
         if event.anchor:
@@ -103,34 +131,52 @@ class _Parser:
             self.n_anchors += 1
         return value
 
-    def mapping(self, start: Any, depth: int) -> Any:
-        items, merged = MarkedDict(), list[Any]()
-        items.where, items.marks = self.place(start.start_mark), {}
-        while not isinstance(event := self.loader.get_event(), yaml.MappingEndEvent):
-            key, before = self.value(event, depth + 1), self.n_anchors
+    def sequence(self, start: yaml.SequenceStartEvent, depth: int) -> MarkedList:
+        items = MarkedList()
+        items.where = self.place(start.start_mark)
+        items.marks = {}
+        while not isinstance(event := self.next_event(), yaml.SequenceEndEvent):
+            items.marks[len(items)] = self.place(event.start_mark)
+            items.append(self.value(event, depth + 1))
+        return items
+
+    def mapping(self, start: yaml.CollectionStartEvent, depth: int) -> MarkedDict | Placeholder:
+        items = MarkedDict()
+        items.where = self.place(start.start_mark)
+        items.marks = {}
+        merged: list[object] = []
+        while not isinstance(event := self.next_event(), yaml.MappingEndEvent):
+            key = self.value(event, depth + 1)
             if isinstance(key, list | dict | Placeholder):
-                raise self.fail(event, "a key must be a plain word. Quote text that starts with { or [.")
-            value = self.value(self.loader.get_event(), depth + 1)
-            after = self.loader.peek_event() if start.flow_style and value is None and not items else None
-            alone = isinstance(after, yaml.MappingEndEvent) and not merged and isinstance(event, yaml.ScalarEvent)
-            if alone and not event.style and re.fullmatch(NAME, event.value) and not self.has_colon(event, after):
-                self.loader.get_event()
+                raise self.error_at(event, "a key must be a plain word. Quote text that starts with { or [.")
+            n_anchors_before = self.n_anchors
+            value = self.value(self.next_event(), depth + 1)
+            may_be_placeholder = start.flow_style and value is None and not items and not merged
+            if may_be_placeholder and isinstance(event, yaml.ScalarEvent) and self.closes_placeholder(event):
+                self.next_event()
                 return Placeholder(event.value)
             if key == "<<":
                 merged += value if isinstance(value, list) else [value]
             elif key in items:
-                raise self.fail(event, f"{key!r} is given twice: here and at {items.marks[key]}. Remove one.")
+                raise self.error_at(event, f"{key!r} is given twice: here and at {items.marks[key]}. Remove one.")
             else:
-                items[key], items.marks[key] = value, self.place(event.start_mark)
-            if not depth and self.n_anchors > before:
+                items[key] = value
+                items.marks[key] = self.place(event.start_mark)
+            if depth == 0 and self.n_anchors > n_anchors_before:
                 self.anchored.add(key)
         for other in merged:
-            if not isinstance(other, MarkedDict):
-                raise self.fail(start, "<< merges a mapping, or a list of mappings")
-            self.count(start, 1 + len(other))
-            for key in (key for key in other if key not in items):
-                items[key], items.marks[key] = other[key], other.marks[key]
+            self.merge(start, items, other)
         return items
+
+    def merge(self, start: yaml.Event, items: MarkedDict, other: object) -> None:
+        """Apply `<<: other`. The keys that `items` has already win."""
+        if not isinstance(other, MarkedDict):
+            raise self.error_at(start, "<< merges a mapping, or a list of mappings")
+        self.count(start, 1 + len(other))
+        for key, value in other.items():
+            if key not in items:
+                items[key] = value
+                items.marks[key] = other.marks[key]
 
 
 def _repair(data: bytes, number: int) -> str:
@@ -148,8 +194,12 @@ def _repair(data: bytes, number: int) -> str:
     return " Check the indentation and brackets, and quote text that holds any of , : [ ] { } #"
 
 
-def parse(data: bytes, filename: str) -> tuple[Any, set[Any]]:
-    """The one document in `data`, and its top-level keys that hold an anchor."""
+def parse(data: bytes, filename: str) -> tuple[Any, set[Hashable]]:
+    """The one YAML document in `data`, and its top-level keys that hold an anchor.
+
+    Mappings and lists come as `MarkedDict` and `MarkedList`, and `{name}` as a `Placeholder`. Invalid YAML, or too much
+    of it, raises `ConfigError` with its place in `filename`.
+    """
     with located(filename):
         if len(data) > MOST_BYTES:
             raise ConfigError(f"a model file may have {MOST_BYTES} bytes at most")

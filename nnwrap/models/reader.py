@@ -2,8 +2,8 @@
 
 import os
 import re
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Hashable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,20 @@ SHORT_KEYS = ("input", "layers", "output", "settings", *SHARED_KEYS)
 LONG_KEYS = ("typename", "args", *SHARED_KEYS)
 
 
-def _as_parsed(value: Any) -> Any:
+class _Setting(NamedTuple):
+    value: object
+    place: str | None  # in the file, if it is from there
+
+
+class _Filled(NamedTuple):
+    """A value without placeholders, with how many values it expands to and how deep it nests."""
+
+    value: object
+    size: int
+    depth: int
+
+
+def _as_parsed(value: object) -> object:
     """A value from Python, with tuples, arrays and NumPy's scalars as a file would give them."""
     if isinstance(value, MarkedDict | MarkedList):
         return value
@@ -29,11 +42,12 @@ def _as_parsed(value: Any) -> Any:
     return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
 
 
-def _flattened(settings: Any, prefix: str = "", depth: int = 0) -> dict[str, tuple[Any, str | None]]:
-    """Each setting and each group by its dotted name, with its place in the file."""
+def _flattened(settings: Mapping[str, object], prefix: str = "", depth: int = 0) -> dict[str, _Setting]:
+    """Each setting and each group by its dotted name."""
     found = {}
     for key, value in settings.items():
-        found[name := f"{prefix}{key}"] = value, where(settings, key)
+        name = f"{prefix}{key}"
+        found[name] = _Setting(value, where(settings, key))
         if isinstance(value, Mapping) and depth < 8:
             found |= _flattened(value, f"{name}.", depth + 1)
         if len(found) > 10_000:
@@ -42,13 +56,13 @@ def _flattened(settings: Any, prefix: str = "", depth: int = 0) -> dict[str, tup
 
 
 class _Filler:
-    def __init__(self, defaults: Mapping[str, Any], given: Mapping[str, Any]) -> None:
-        self.given = _flattened(_as_parsed(given))
+    def __init__(self, defaults: Mapping[str, object], given: Mapping[str, object]) -> None:
+        self.given = _flattened({name: _as_parsed(value) for name, value in given.items()})
         self.settings = _flattened(defaults) | self.given
         self.used: set[str] = set()
-        self._done: dict[tuple[int, bool], tuple[Any, int, int]] = {}
+        self._done: dict[tuple[int, bool], _Filled] = {}  # by `id`, so that an alias is filled only once
 
-    def setting(self, name: str) -> Any:
+    def setting(self, name: str) -> object:
         members = {key[len(name) + 1 :].split(".")[0] for key in self.given if key.startswith(f"{name}.")}
         if name not in self.settings and not members:
             raise ConfigError(
@@ -56,14 +70,14 @@ class _Filler:
                 f"(--set {name}=VALUE). {suggest(name, self.settings) if self.settings else ''}".strip()
             )
         self.used.add(name)
-        value = self.settings.get(name, ({}, None))[0]
+        value = self.settings[name].value if name in self.settings else {}
         if not members or name in self.given:
             return value
         if not isinstance(value, Mapping):
             raise ConfigError(f"the setting {name!r} is {shown(value)}, which has no member {min(members)!r} to set")
         # A group that was not given whole takes in those of its members that were.
         value = remarked({**value, **{member: self.setting(f"{name}.{member}") for member in sorted(members)}}, value)
-        self.given[name] = self.settings[name] = value, where(value)
+        self.given[name] = self.settings[name] = _Setting(value, where(value))
         return value
 
     def _in_text(self, match: re.Match[str]) -> str:
@@ -74,34 +88,42 @@ class _Filler:
             raise ConfigError(f"only a number or a short word fits inside text, and {match[0]} is {shown(value)}")
         return str(value)
 
-    def filled(self, value: Any, inside: bool = False, level: int = 0) -> tuple[Any, int, int]:
-        """The value, with how many values it expands to and how deep it is."""
+    def filled(self, value: object, in_setting: bool = False, level: int = 0) -> _Filled:
+        """`value`, which stands `level` deep, with its placeholders filled. Within a setting, braces are plain text."""
         if isinstance(value, Placeholder):
-            if inside:
+            if in_setting:
                 raise ConfigError(f"a setting cannot hold the placeholder {{{value.name}}}")
             return self.filled(self.setting(value.name), True, level)
-        if isinstance(value, str) and not inside and ("{" in value or "}" in value):
-            text = _IN_TEXT.sub(self._in_text, value)
-            return text, 1 + value.count("{") + value.count("}") + len(text) // 100, 0
+        if isinstance(value, str):
+            n_braces = 0 if in_setting else value.count("{") + value.count("}")
+            text = _IN_TEXT.sub(self._in_text, value) if n_braces else value
+            return _Filled(text, size=1 + n_braces + len(text) // 100, depth=0)
         if not isinstance(value, MarkedDict | MarkedList):
-            return value, 1 + (len(value) // 100 if isinstance(value, str) else 0), 0
-        if (id(value), inside) not in self._done and level <= MOST_DEPTH:  # an alias is filled only once
-            result = type(value)(value)
-            result.where, result.marks = value.where, value.marks
-            size, depth = 1, 1
-            for key in value.marks:
-                try:
-                    result[key], count, below = self.filled(value[key], inside, level + 1)
-                    size, depth = size + count, max(depth, below + 1)
-                    if size > MOST_VALUES:
-                        raise ConfigError(f"with its aliases this expands to more than {MOST_VALUES} values")
-                except ConfigError as error:
-                    error.where = error.where or value.marks[key]
-                    raise
-            self._done[id(value), inside] = result, size, depth
-        if level > MOST_DEPTH or level + self._done[id(value), inside][2] > MOST_DEPTH + 1:
+            return _Filled(value, size=1, depth=0)
+        key = id(value), in_setting
+        if key not in self._done and level <= MOST_DEPTH:
+            self._done[key] = self._filled_container(value, in_setting, level)
+        if level > MOST_DEPTH or level + self._done[key].depth > MOST_DEPTH + 1:
             raise ConfigError(f"with its aliases this is nested more than {MOST_DEPTH} deep")
-        return self._done[id(value), inside]
+        return self._done[key]
+
+    def _filled_container(self, container: MarkedDict | MarkedList, in_setting: bool, level: int) -> _Filled:
+        result = type(container)(container)
+        result.where = container.where
+        result.marks = container.marks
+        size = depth = 1
+        for key, place in container.marks.items():
+            try:  # `located` would cost a generator for each value
+                item = self.filled(container[key], in_setting, level + 1)
+                size += item.size
+                if size > MOST_VALUES:
+                    raise ConfigError(f"with its aliases this expands to more than {MOST_VALUES} values")
+            except ConfigError as error:
+                error.where = error.where or place
+                raise
+            result[key] = item.value
+            depth = max(depth, item.depth + 1)
+        return _Filled(result, size, depth)
 
     def check_all_used(self) -> None:
         for name, (value, place) in self.settings.items():
@@ -113,10 +135,11 @@ class _Filler:
                     raise ConfigError(f"no placeholder uses the setting {name!r}. Remove it, or use it. {hint}".strip())
 
 
-def get_model_config(filepath: str | os.PathLike[str], /, **parameters: Any) -> Any:
+def get_model_config(filepath: str | os.PathLike[str], /, **parameters: object) -> Any:
     """Parse a model file and fill its placeholders from `parameters` and its own `settings`.
 
-    Nothing else is checked until `make_model`.
+    Returns dicts and lists for `make_model`, which checks the rest. An unreadable file, a placeholder without a value
+    and a setting that no placeholder uses raise `ConfigError`.
     """
     with located(str(filepath)):
         try:
@@ -129,35 +152,47 @@ def get_model_config(filepath: str | os.PathLike[str], /, **parameters: Any) -> 
         if not isinstance(tree, MarkedDict | MarkedList):
             with located(f"{filepath}:1:1"):
                 raise ConfigError(f"expected a model, with `input` and `layers`; got {shown(tree)}")
-        defaults: Any = {}
+        defaults: Mapping[str, object] = {}
         if isinstance(tree, MarkedDict) and "settings" in tree:
             with located(tree.marks.pop("settings")):
-                if not isinstance(defaults := tree.pop("settings") or {}, Mapping):
+                defaults = tree.pop("settings") or {}
+                if not isinstance(defaults, Mapping):
                     raise ConfigError("`settings` must be a mapping from names to values")
         filler = _Filler(defaults, parameters)
-        config = filler.filled(tree)[0]
+        config = filler.filled(tree).value
         filler.check_all_used()
         if isinstance(config, MarkedDict):
-            known = LONG_KEYS if "typename" in config else SHORT_KEYS if "layers" in config else None
-            for key in anchored & config.keys():
-                if key not in known if known else not holds_model(config[key]):
-                    del config[key]
+            _drop_anchor_keys(config, anchored)
         return config
 
 
-def holds_model(value: Any) -> bool:
+def _drop_anchor_keys(config: MarkedDict, anchored: set[Hashable]) -> None:
+    """Remove the top-level keys that are there only to define anchors."""
+    keys = anchored & config.keys()
+    if "typename" in config:
+        unused = keys.difference(LONG_KEYS)
+    elif "layers" in config:
+        unused = keys.difference(SHORT_KEYS)
+    else:  # several models, by name
+        unused = {key for key in keys if not holds_model(config[key])}
+    for key in unused:
+        del config[key]
+
+
+def holds_model(value: object) -> bool:
     """Whether a value is a model's config, or a list or dict with one in it."""
     if isinstance(value, list):
         return any(map(holds_model, value))
     if not isinstance(value, Mapping):
         return False
     if "typename" in value:
-        lists = isinstance(args := value.get("args"), Mapping) and any(str(key).endswith("_configs") for key in args)
-        return lists or value["typename"] in ("Sequential", "Graph", "Container")
+        args = value.get("args")
+        has_lists = isinstance(args, Mapping) and any(str(key).endswith("_configs") for key in args)
+        return has_lists or value["typename"] in ("Sequential", "Graph", "Container")
     inner = (each for key, each in value.items() if not registry.find("node", key) or _has_input(each))
     return "layers" in value or any(map(holds_model, inner))
 
 
-def _has_input(value: Any) -> bool:
+def _has_input(value: object) -> bool:
     """A model that is named like a layer, such as `residual`, is told from that layer by its input's shape."""
     return isinstance(value, Mapping) and ("typename" in value or isinstance(value.get("input"), Mapping | list))

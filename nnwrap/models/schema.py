@@ -1,34 +1,37 @@
 """A JSON Schema of model files, from the components' own fields, for completion in editors."""
 
 import inspect
-from typing import Any
 
 from nnwrap.core import dtypes, fields, registry
+from nnwrap.core.fields import Schema
 
 _PLACEHOLDER = {"type": "object", "minProperties": 1, "maxProperties": 1, "additionalProperties": {"type": "null"}}
 
 
-def _open(schema: dict[str, Any]) -> dict[str, Any]:
+def _or_placeholder(schema: Schema) -> Schema:
     """Allow a placeholder in place of the value, or of any of its items."""
-    inner: dict[str, Any] = {key: _open(schema[key]) for key in ("items",) if schema.get(key)}
-    inner |= {key: [_open(each) for each in schema[key]] for key in ("anyOf",) if key in schema}
-    return {"anyOf": [schema | inner, {"$ref": "#/$defs/placeholder"}]}
+    schema = dict(schema)
+    if schema.get("items"):
+        schema["items"] = _or_placeholder(schema["items"])
+    if "anyOf" in schema:
+        schema["anyOf"] = [_or_placeholder(each) for each in schema["anyOf"]]
+    return {"anyOf": [schema, {"$ref": "#/$defs/placeholder"}]}
 
 
 def _required(cls: type[registry.Component]) -> list[str]:
     return [name for name, field in cls.fields().items() if field.default is registry.REQUIRED]
 
 
-def _ref(name: str) -> dict[str, Any]:
-    return _open({"$ref": f"#/$defs/{name}"})
+def _ref(name: str) -> Schema:
+    return _or_placeholder({"$ref": f"#/$defs/{name}"})
 
 
-def arguments(cls: type[registry.Component]) -> dict[str, Any]:
+def arguments(cls: type[registry.Component]) -> Schema:
     """The schema of a component's arguments."""
-    properties: dict[str, Any] = {}
+    properties: dict[str, Schema] = {}
     for name, field in cls.fields().items():
         default = {} if field.default is registry.REQUIRED else {"default": registry.plain(field.default)}
-        properties[name] = _open(fields.schema(field.hint)) | default
+        properties[name] = _or_placeholder(fields.schema(field.hint)) | default
     if cls.kind in registry.NODES:
         properties = {"input": {}, "parameters": {"type": "object"}, "name": {"type": "string"}} | properties
     required = _required(cls)
@@ -41,14 +44,14 @@ def arguments(cls: type[registry.Component]) -> dict[str, Any]:
     }
 
 
-def _component(kind: str) -> dict[str, Any]:
+def _component(kind: str) -> Schema:
     classes = registry.registered(kind, aliases=True)
     short = {name: _ref(f"{kind}.{cls.__name__}") for name, cls in classes.items()}
     long = [
         {"if": {"properties": {"typename": {"const": name}}}, "then": {"properties": {"args": args}}}
         for name, args in short.items()
     ]
-    typename = _open({"enum": list(classes)})
+    typename = _or_placeholder({"enum": list(classes)})
     return {
         "anyOf": [
             {"enum": [name for name, cls in classes.items() if not _required(cls)]},
@@ -70,18 +73,20 @@ def _component(kind: str) -> dict[str, Any]:
     }
 
 
-def model_schema(train: type[registry.Component]) -> dict[str, Any]:
+def model_schema(train: type[registry.Component]) -> Schema:
     """The schema of a whole file, whose `train` section has the fields of that class."""
-    definitions: dict[str, Any] = {"placeholder": _PLACEHOLDER}
+    definitions: dict[str, Schema] = {"placeholder": _PLACEHOLDER}
     for kind, base in registry.BASES.items():
         classes = registry.registered(kind)
         definitions |= {f"{kind}.{name}": arguments(cls) for name, cls in classes.items()}
         definitions[kind] = _component(kind) if classes else arguments(base)
     definitions["node"] = {"anyOf": [{"$ref": f"#/$defs/{kind}"} for kind in registry.NODES]}
-    nodes = _open({"type": "array", "items": {"$ref": "#/$defs/node"}})
-    shape = _open(fields.schema(list[fields.Index | None]))
-    one = _closed({"shape": shape, "dtype": _open({"enum": list(dtypes.ALL)}), "name": {}}) | {"required": ["shape"]}
-    one = {"anyOf": [shape, one, {"type": "object", "required": ["typename"]}]}
+    nodes = _or_placeholder({"type": "array", "items": {"$ref": "#/$defs/node"}})
+    shape = _or_placeholder(fields.schema(list[fields.Index | None]))
+    dtype = _or_placeholder({"enum": list(dtypes.ALL)})
+    input_spec = _closed({"shape": shape, "dtype": dtype, "name": {}}) | {"required": ["shape"]}
+    one_input = {"anyOf": [shape, input_spec, {"type": "object", "required": ["typename"]}]}
+    inputs = {"anyOf": [one_input, {"type": "object", "additionalProperties": one_input}]}
     section = arguments(train)
     for key, each in (("cost", _ref("cost")), ("metrics", _one_or_list(_ref("metric")))):
         section["properties"][key] = {"anyOf": [each, {"type": ["object", "null"], "additionalProperties": each}]}
@@ -94,24 +99,22 @@ def model_schema(train: type[registry.Component]) -> dict[str, Any]:
             "output": {},
             "name": {},
             "scope": {},
-            "train": _open(section),
-            "dtype": _open({"enum": list(dtypes.FLOATS)}),
-            "conv_format": _open({"enum": ["NHWC", "NCHW"]}),
+            "train": _or_placeholder(section),
+            "dtype": _or_placeholder({"enum": list(dtypes.FLOATS)}),
+            "conv_format": _or_placeholder({"enum": ["NHWC", "NCHW"]}),
             "typename": {"enum": ["Sequential", "Graph", "Container"]},
             "args": _closed({"name": {}, "input_config": {}, "output_config": {}, **lists}),
         },
         "if": {"not": {"required": ["typename"]}},
-        "then": {
-            "properties": {"input": {"anyOf": [one, {"type": "object", "additionalProperties": one}]}, "layers": nodes}
-        },
+        "then": {"properties": {"input": inputs, "layers": nodes}},
     }
     header = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "nnwrap model"}
     return header | _one_or_list({"$ref": "#/$defs/model"}) | {"$defs": definitions}
 
 
-def _closed(properties: dict[str, Any]) -> dict[str, Any]:
+def _closed(properties: dict[str, Schema]) -> Schema:
     return {"type": "object", "properties": properties, "additionalProperties": False}
 
 
-def _one_or_list(schema: dict[str, Any]) -> dict[str, Any]:
+def _one_or_list(schema: Schema) -> Schema:
     return {"anyOf": [schema, {"type": "array", "items": schema}]}
