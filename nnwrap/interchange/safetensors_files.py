@@ -31,7 +31,7 @@ _METADATA = "__metadata__"  # the one name that the format allows no array
 
 
 class Weights(NamedTuple):
-    """Arrays by name. If nnwrap exported them, they are in its `own` layouts, and may say their `conv_format`."""
+    """Arrays by name. `own` is true if nnwrap exported them, in its layouts; they may then have a `conv_format`."""
 
     arrays: dict[str, Array]
     own: bool = False
@@ -48,7 +48,7 @@ def _checksums(arrays: Mapping[str, Array], metadata: Mapping[str, str]) -> dict
 
 
 def write(path: Path, arrays: dict[str, Array], conv_format: str) -> None:
-    """Write a model's parameters, marked as nnwrap's own."""
+    """Write a model's parameters atomically, with checksums and metadata that marks their layouts as nnwrap's."""
     metadata = {"layout": "nnwrap", "conv_format": conv_format}
     metadata[_CHECKSUMS] = json.dumps(_checksums(arrays, metadata))
     data = optional("safetensors.numpy").save(arrays, metadata)
@@ -75,7 +75,7 @@ def _is_pickle(path: Path) -> bool:
     return re.match(rb"PK.*data\.pkl|\x80[\x02-\x05](?!.{6}\{)", start, re.DOTALL) is not None
 
 
-def _conversion(pickles: Sequence[Path], out: Path) -> str:
+def _conversion_advice(pickles: Sequence[Path], out: Path) -> str:
     return (
         "A pickle from torch.save can run code, so nnwrap never opens one. This converts a state dict, or a "
         f"checkpoint that has one as its entry {' or '.join(WRAPPERS)}:\n"
@@ -87,7 +87,8 @@ def _read_file(path: Path) -> Weights:
     safetensors = optional("safetensors")
     try:
         with safetensors.safe_open(path, "numpy") as file:
-            keys, metadata = file.keys(), file.metadata() or {}
+            keys = file.keys()
+            metadata = file.metadata() or {}
             kinds = {file.get_slice(key).get_dtype() for key in keys}
             if unknown := [kind for kind in sorted(kinds) if not re.fullmatch(r"BOOL|BF16|[FIU](8|16|32|64)", kind)]:
                 raise FileError(f"it holds arrays of type {listed(unknown)}. Save them as float32 or bfloat16.")
@@ -95,7 +96,9 @@ def _read_file(path: Path) -> Weights:
                 dtypes.to_numpy("bfloat16")  # NumPy knows the name only after this
             arrays = {key: file.get_tensor(key) for key in keys}
     except safetensors.SafetensorError as error:
-        advice = f" {_conversion([path], path.with_suffix('.converted.safetensors'))}" if _is_pickle(path) else ""
+        advice = (
+            f" {_conversion_advice([path], path.with_suffix('.converted.safetensors'))}" if _is_pickle(path) else ""
+        )
         raise FileError(f"this is not a whole safetensors file ({error}).{advice}") from None
     if _CHECKSUMS in metadata:  # earlier versions wrote none
         _verify(arrays, metadata)
@@ -106,25 +109,25 @@ def _read_file(path: Path) -> Weights:
 def _weight_map(index: Path) -> dict[str, str]:
     """The name of the shard that holds each array."""
     try:
-        places = json.loads(index.read_bytes())["weight_map"]
+        weight_map = json.loads(index.read_bytes())["weight_map"]
     except (ValueError, TypeError, KeyError):
-        places = None
-    if not (places and isinstance(places, dict) and all(isinstance(name, str) for name in places.values())):
+        weight_map = None
+    if not (weight_map and isinstance(weight_map, dict) and all(isinstance(name, str) for name in weight_map.values())):
         raise FileError(f"{index.name} is not an index of shards: that is JSON with a `weight_map` from names to files")
-    for name in places.values():
+    for name in weight_map.values():
         # Only the name is judged, since a download cache holds links. Windows's rules know both kinds of slash.
         if PureWindowsPath(name).anchor or ".." in PureWindowsPath(name).parts:
             raise FileError(f"the shard {name!r} is outside the folder of its index")
-    return places
+    return weight_map
 
 
 def _read_shards(index: Path) -> Weights:
-    places = _weight_map(index)
-    paths = {name: index.parent / name for name in places.values()}
+    weight_map = _weight_map(index)
+    paths = {name: index.parent / name for name in weight_map.values()}
     if missing := [name for name, path in paths.items() if not path.is_file()]:
         raise FileError(f"these shards are missing: {listed(missing)}")
     if all(map(_is_pickle, paths.values())):
-        advice = _conversion(list(paths.values()), index.with_name("model.converted.safetensors"))
+        advice = _conversion_advice(list(paths.values()), index.with_name("model.converted.safetensors"))
         raise FileError(f"its shards are not safetensors files. {advice}")
     shards = {}
     for name, path in paths.items():
@@ -132,13 +135,13 @@ def _read_shards(index: Path) -> Weights:
             shards[name] = _read_file(path)
         except FileError as error:
             raise FileError(f"{name}: {error}") from None
-    if lost := [f"{key} in {name}" for key, name in places.items() if key not in shards[name].arrays]:
+    if lost := [f"{key} in {name}" for key, name in weight_map.items() if key not in shards[name].arrays]:
         raise FileError(f"the index lists arrays that its shards lack: {listed(lost)}")
     first, *others = shards.values()
     if any(shard.own != first.own for shard in others):
         raise FileError("some shards are in nnwrap's layouts, and some in PyTorch's")
     arrays = {key: array for shard in shards.values() for key, array in shard.arrays.items()}
-    return first._replace(arrays=arrays | {key: shards[name].arrays[key] for key, name in places.items()})
+    return first._replace(arrays=arrays | {key: shards[name].arrays[key] for key, name in weight_map.items()})
 
 
 def _file_in(folder: Path) -> Path:
@@ -155,7 +158,10 @@ def _file_in(folder: Path) -> Path:
 
 
 def read(path: Path) -> Weights:
-    """The arrays in a safetensors file, in the shards of a .json index, or in a folder that holds either."""
+    """The arrays in a safetensors file, in the shards of a .json index, or in a folder that holds either.
+
+    A missing or damaged file raises `FileError`, and so does a pickle, which is never loaded.
+    """
     path = _file_in(path) if path.is_dir() else path
     if not path.is_file():
         raise FileError("there is no such file")

@@ -4,7 +4,6 @@ ONNX Runtime's Where turns -0.0 into 0.0 when it takes its first choice, so what
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -15,11 +14,11 @@ from nnwrap.interchange.onnx.graph import Graph, Value
 from nnwrap.ops.logic import LESS
 
 
-def _less(g: Graph, a: Any, b: Any) -> Value:
+def _less(g: Graph, a: Value | float, b: Value | float) -> Value:
     return g.op("Less", a, b, dtype="bool")
 
 
-def _equal(g: Graph, a: Any, b: Any) -> Value:
+def _equal(g: Graph, a: Value | float, b: Value | float) -> Value:
     return g.op("Equal", a, b, dtype="bool")
 
 
@@ -27,7 +26,8 @@ def cast(g: Graph, node: Node, x: Value, dtype: str) -> Value:
     """A float saturates when it becomes an integer, and NaN is 0. Cast leaves both undefined."""
     if x.dtype not in dtypes.FLOATS or dtype not in dtypes.INTEGERS:
         return x.cast(dtype)
-    x, limits = x.cast(dtypes.accumulator(x.dtype)), np.iinfo(dtype)
+    x = x.cast(dtypes.accumulator(x.dtype))
+    limits = np.iinfo(dtype)
     beyond = float(limits.max + 1)  # a power of two, which a float holds exactly
     inside = g.op("Where", _less(g, x, beyond), g.op("Max", x, limits.min), 0).cast(dtypes.promote(dtype, "int32"))
     return g.op("Where", g.op("LessOrEqual", beyond, x, dtype="bool"), limits.max, inside)
@@ -45,7 +45,7 @@ def _says_positive(condition: Tensor, x: Tensor) -> bool:
 
 
 def where(g: Graph, node: Node, condition: Value, a: Value, b: Value) -> Value:
-    """A choice that keeps the sign of a zero."""
+    """`a` where `condition` holds and else `b`, keeping the sign of a zero."""
     test, first, second = node.inputs
     if a.dtype not in dtypes.FLOATS or _is_plain_number(first) or _says_positive(test, first):
         return g.op("Where", condition, a, b)
@@ -61,7 +61,7 @@ def _safe_divisor(g: Graph, b: Value) -> Value:
 
 
 def floor_divide(g: Graph, node: Node, a: Value, b: Value) -> Value:
-    """a // b for integers, with no step that can overflow. Div rounds towards zero."""
+    """`a // b` for integers, with no step that can overflow. Div rounds towards zero."""
     divisor = _safe_divisor(g, b)
     quotient = a / divisor
     too_high = _less(g, g.op("Sign", a - quotient * divisor) * g.op("Sign", divisor), 0)
@@ -69,21 +69,23 @@ def floor_divide(g: Graph, node: Node, a: Value, b: Value) -> Value:
 
 
 def modulo(g: Graph, node: Node, a: Value, b: Value) -> Value:
-    """a % b, with the sign of b."""
+    """`a % b`, with the sign of `b`."""
     if a.dtype not in dtypes.FLOATS:
         return g.op("Mod", a, _safe_divisor(g, b))
-    rest, sign = g.op("Mod", a, b, fmod=1), g.op("Sign", b)  # the rest has the sign of a
-    return g.op("Mul", g.op("Abs", g.op("Where", _less(g, rest * sign, 0), rest + b, rest)), sign)
+    remainder = g.op("Mod", a, b, fmod=1)  # it has the sign of a
+    sign = g.op("Sign", b)
+    remainder = g.op("Where", _less(g, remainder * sign, 0), remainder + b, remainder)
+    return g.op("Abs", remainder) * sign  # so that a zero has b's sign too
 
 
 def expm1(g: Graph, node: Node, x: Value) -> Value:
-    """exp(x) - 1, accurate near 0."""
+    """`exp(x) - 1`, accurate near 0."""
     half = g.op("Tanh", x * 0.5)
     return g.op("Where", _less(g, 0.5, g.op("Abs", x)), g.op("Exp", x) - 1, half * 2 / (1 - half))
 
 
 def log1p(g: Graph, node: Node, x: Value) -> Value:
-    """log(1 + x), accurate near 0: log(u) / (u - 1) varies slowly, so the rounding of u = 1 + x cancels."""
+    """`log(1 + x)`, accurate near 0: `log(u) / (u - 1)` varies slowly, so the rounding of `u = 1 + x` cancels."""
     u = x + 1
     rough = g.op("Log", u)
     near = g.op("Where", _equal(g, u, 1), 1, rough / (u - 1)) * x

@@ -1,9 +1,9 @@
 """An ONNX graph under construction: nodes, constants, and sizes that are known only at run time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,9 +12,16 @@ from nnwrap.graph import Dim, Size, Tensor
 from nnwrap.graph.dims import Symbol
 from nnwrap.interchange.common import optional
 
+if TYPE_CHECKING:
+    from onnx import NodeProto, ValueInfoProto
 
-def _operator(op_type: str, swapped: bool = False) -> Any:
-    return lambda self, other: self.graph.op(op_type, *((other, self) if swapped else (self, other)))
+
+def _operator(op_type: str, swapped: bool = False) -> Callable[["Value", "Value | float"], "Value"]:
+    def method(self: "Value", other: "Value | float") -> "Value":
+        operands = (other, self) if swapped else (self, other)
+        return self.graph.op(op_type, *operands)
+
+    return method
 
 
 @dataclass(eq=False)
@@ -40,7 +47,7 @@ class Graph:
 
     def __init__(self) -> None:
         self.onnx = optional("onnx")
-        self.outermost: list[Any] = []
+        self.outermost: list[NodeProto] = []
         self.nodes = self.outermost
         self.arrays: dict[str, Array] = {}
         self.read: set[str] = set()  # the names that some node takes
@@ -48,10 +55,10 @@ class Graph:
         self.symbols: dict[Symbol, tuple[Value, int]] = {}  # the input and the axis that each is read from
         self.scope = ""  # the layer being written, for the names
         self._counts: dict[str, int] = {}
-        self._known: dict[Any, Value] = {}
+        self._cache: dict[Hashable, Value] = {}
 
     def code(self, dtype: str) -> int:
-        """ONNX's number for a dtype."""
+        """A dtype as a member of `TensorProto.DataType`."""
         return int(self.onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype) if dtype == "uint64" else to_numpy(dtype)))
 
     def value(self, name: str, dtype: str) -> Value:
@@ -63,42 +70,57 @@ class Graph:
         self._counts[unique] = 0
         return Value(self, unique, dtype)
 
-    def declared(self, value: Value, shape: Sequence[int | str | None]) -> Any:
-        """The entry of a value among a graph's inputs or outputs."""
-        return self.onnx.helper.make_tensor_value_info(value.name, self.code(value.dtype), shape)
+    def declared(self, value: Value, shape: Sequence[int | str | None]) -> "ValueInfoProto":
+        """The entry of a value among a graph's inputs or outputs. A size may be a name, or None if unknown."""
+        info: ValueInfoProto = self.onnx.helper.make_tensor_value_info(value.name, self.code(value.dtype), shape)
+        return info
 
     def constant(self, array: Array, name: str | None = None) -> Value:
         """A fixed value. Those with one name are stored once, and so are equal small ones without."""
-        key = name or ((array.dtype, array.shape, array.tobytes()) if array.size <= 64 else object())
-        if key not in self._known:
-            self._known[key] = self.value(name or "constant", array.dtype.name)
-            self.arrays[self._known[key].name] = array
-        return self._known[key]
+        key: Hashable
+        if name:
+            key = name
+        elif array.size <= 64:
+            key = array.dtype, array.shape, array.tobytes()
+        else:
+            key = object()  # equal to no other
+        if key not in self._cache:
+            self._cache[key] = self.value(name or "constant", array.dtype.name)
+            self.arrays[self._cache[key].name] = array
+        return self._cache[key]
 
-    def node(self, op_type: str, inputs: Sequence[Value], outputs: Sequence[Value], **attrs: Any) -> list[Value]:
+    def node(self, op_type: str, inputs: Sequence[Value], outputs: Sequence[Value], **attrs: object) -> list[Value]:
         """Add a node, and return its outputs."""
-        taken, given = [x.name for x in inputs], [y.name for y in outputs]
-        self.read.update(taken)
-        self.nodes.append(self.onnx.helper.make_node(op_type, taken, given, given[0], **attrs))
+        input_names = [x.name for x in inputs]
+        output_names = [y.name for y in outputs]
+        self.read.update(input_names)
+        self.nodes.append(self.onnx.helper.make_node(op_type, input_names, output_names, output_names[0], **attrs))
         return list(outputs)
 
-    def op(self, op_type: str, *inputs: Any, dtype: str | None = None, **attrs: Any) -> Value:
-        """Add a node with one output. A list is of sizes, and a number takes the dtype of the values beside it."""
-        kinds = [x.dtype for x in inputs if isinstance(x, Value)]
-        own = next((kind for kind in kinds if kind != "bool"), kinds[0] if kinds else "int64")
-        values = [self.sizes(x) if isinstance(x, list | tuple) else self._operand(x, own) for x in inputs]
-        return self.node(op_type, values, [self.result(op_type, dtype or own)], **attrs)[0]
+    def op(
+        self, op_type: str, *inputs: Value | float | Sequence[Size], dtype: str | None = None, **attrs: object
+    ) -> Value:
+        """Add a node with one output, and return that.
+
+        A list or tuple among the inputs becomes an int64 vector of sizes. A number takes the dtype of the values
+        beside it, and so does the output unless `dtype` is given.
+        """
+        dtypes = [x.dtype for x in inputs if isinstance(x, Value)]
+        numeric = [each for each in dtypes if each != "bool"]  # a Where takes the dtype of its choices
+        common = (numeric or dtypes or ["int64"])[0]
+        values = [self.sizes(x) if isinstance(x, list | tuple) else self._operand(x, common) for x in inputs]
+        return self.node(op_type, values, [self.result(op_type, dtype or common)], **attrs)[0]
 
     def result(self, op_type: str, dtype: str) -> Value:
         """A new value for the output of a node."""
         return self.value(f"{self.scope}/{op_type}".lstrip("/"), dtype)
 
-    def _operand(self, x: Any, dtype: str) -> Value:
+    def _operand(self, x: Value | float | Sequence[Size], dtype: str) -> Value:
         return x if isinstance(x, Value) else self.constant(np.array(x, dtype))
 
     @contextmanager
-    def into(self, nodes: list[Any]) -> Iterator[None]:
-        """Add nodes to another list for a while."""
+    def into(self, nodes: list["NodeProto"]) -> Iterator[None]:
+        """Append the nodes that the block adds to `nodes` instead, such as those of a loop's body."""
         outer, self.nodes = self.nodes, nodes
         yield
         self.nodes = outer
@@ -107,41 +129,41 @@ class Graph:
         """`x` with a margin before and after each axis."""
         return self.op("Pad", x, [pair[side] for side in range(2) for pair in padding], value)
 
-    def floor_divide(self, a: Any, b: Any) -> Value:
-        """a // b for sizes. ONNX's Div rounds towards zero."""
+    def floor_divide(self, a: Value | int, b: Value | int) -> Value:
+        """`a // b` for sizes. ONNX's Div rounds towards zero."""
         return self.op("Div", a - self.op("Mod", a, b), b)
 
     def size(self, size: Size) -> Value:
         """A size as an int64 scalar."""
         if not isinstance(size, Dim):
             return self._operand(size, "int64")
-        if size not in self._known:
+        if size not in self._cache:
             calls = {"quotient": self._quotient, "larger": lambda a, b: self.op("Max", a, b)}
             with self.into(self.outermost):
-                self._known[size] = self._symbol(size.symbol) if size.symbol else size.evaluate(self._symbol, calls)
-        return self._known[size]
+                self._cache[size] = self._symbol(size.symbol) if size.symbol else size.evaluate(self._symbol, calls)
+        return self._cache[size]
 
-    def _quotient(self, a: Any, b: Any) -> Value:
+    def _quotient(self, a: Value | int, b: Value | int) -> Value:
         if isinstance(b, Value):  # a quotient of sizes is 0 when the divisor is
             zero = self.op("Equal", b, 0, dtype="bool")
             return self.op("Where", zero, self.size(0), self.floor_divide(a, self.op("Where", zero, 1, b)))
         return self.floor_divide(a, b)
 
     def _symbol(self, symbol: Symbol) -> Value:
-        if symbol not in self._known:
+        if symbol not in self._cache:
             source, axis = self.symbols[symbol]
-            self._known[symbol] = self.op("Gather", self.op("Shape", source, dtype="int64"), axis)
-        return self._known[symbol]
+            self._cache[symbol] = self.op("Gather", self.op("Shape", source, dtype="int64"), axis)
+        return self._cache[symbol]
 
     def sizes(self, sizes: Sequence[Size]) -> Value:
         """Sizes as an int64 vector."""
         key = tuple(sizes)
         if not any(isinstance(size, Dim) for size in key):
             return self._operand(key, "int64")
-        if key not in self._known:
+        if key not in self._cache:
             with self.into(self.outermost):
                 if len(key) == 1:
-                    self._known[key] = self.op("Unsqueeze", self.size(key[0]), [0])
+                    self._cache[key] = self.op("Unsqueeze", self.size(key[0]), [0])
                 else:
-                    self._known[key] = self.op("Concat", *([size] for size in key), axis=0)
-        return self._known[key]
+                    self._cache[key] = self.op("Concat", *([size] for size in key), axis=0)
+        return self._cache[key]

@@ -28,28 +28,33 @@ def _convolved(
 
 
 def _pads(padding: Padding) -> list[Size] | None:
-    """The margins as an attribute, unless they depend on an unknown size."""
+    """The padding as ONNX's `pads` attribute. None if any of it is negative or depends on an unknown size."""
     pads = [pair[side] for side in range(2) for pair in padding]
     return None if any(isinstance(n, Dim) or n < 0 for n in pads) else pads
 
 
 def conv(g: Graph, node: Node, x: Value, w: Value, padding: Padding, groups: int, **steps: Pair) -> Value:
-    """A convolution."""
-    x, pads = _channels_first(g, x), _pads(padding)
-    x = x if pads else g.pad(x, [(0, 0), (0, 0), *padding])
+    """Convolve NHWC images with an HWIO filter. `steps` holds `strides` and `dilation`."""
+    x = _channels_first(g, x)
+    pads = _pads(padding)
+    if not pads:
+        x = g.pad(x, [(0, 0), (0, 0), *padding])
     return _channels_last(g, _convolved(g, "Conv", x, w, pads, groups, **steps))
 
 
 def conv_input(
     g: Graph, node: Node, x: Value, w: Value, size: Dims, padding: Padding, groups: int, **steps: Pair
 ) -> Value:
-    """A transposed convolution."""
+    """The transpose of `conv`, which gives NHWC images whose height and width are `size`."""
     reach = spans(node.inputs[1].dims[:2], steps["dilation"])
     axes = zip(node.inputs[0].dims[1:3], steps["strides"], reach, size, padding, strict=True)
     # What to cut from each end of all that the windows cover. Less than 0 at the far end adds zeros.
     cuts = tuple((before, (n - 1) * stride + k - before - wanted) for n, stride, k, wanted, (before, _) in axes)
-    y = _convolved(g, "ConvTranspose", _channels_first(g, x), w, _pads(cuts), groups, **steps)
-    return _channels_last(g, y if _pads(cuts) else g.pad(y, [(0, 0), (0, 0), *((-a, -b) for a, b in cuts)]))
+    pads = _pads(cuts)
+    y = _convolved(g, "ConvTranspose", _channels_first(g, x), w, pads, groups, **steps)
+    if not pads:
+        y = g.pad(y, [(0, 0), (0, 0), *((-before, -after) for before, after in cuts)])
+    return _channels_last(g, y)
 
 
 def unpadded(node: Node) -> tuple[Tensor, list[Size] | None]:
@@ -95,7 +100,8 @@ def max_pool(g: Graph, node: Node, x: Value, window: Pair, strides: Pair) -> Val
 
 def sum_pool(g: Graph, node: Node, x: Value, window: Pair, strides: Pair) -> Value:
     """The sum of each window. A large one is taken an axis at a time, which keeps each sum short."""
-    x, passes = _channels_first(g, x), [(window, strides)]
+    x = _channels_first(g, x)
+    passes = [(window, strides)]
     if math.prod(window) > LONGEST_SUM:
         passes = [((window[0], 1), (strides[0], 1)), ((1, window[1]), (1, strides[1]))]
     for cells, steps in passes:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -10,11 +9,13 @@ from nnwrap.graph import Dims, Node
 from nnwrap.interchange.onnx import elementwise, images, reductions
 from nnwrap.interchange.onnx.graph import Graph, Value
 
-OPSET, IR_VERSION = 20, 9
-Kernel = Callable[..., Any]
+OPSET = 20
+IR_VERSION = 9
+Kernel = Callable[..., Value | list[Value]]
 
 
-def _same(op_type: str, dtype: str | None = None) -> Kernel:
+def _direct(op_type: str, dtype: str | None = None) -> Kernel:
+    """The kernel of an op that is a single ONNX op on the same inputs."""
     return lambda g, node, *inputs: g.op(op_type, *inputs, dtype=dtype)
 
 
@@ -38,7 +39,7 @@ def flipped(g: Graph, x: Value, axes: tuple[int, ...]) -> Value:
     return g.op("Slice", x, [-1] * len(axes), [-(2**62)] * len(axes), axes, [-1] * len(axes))
 
 
-def _normalize(g: Graph, node: Node, *inputs: Value, epsilon: float, **_: Any) -> list[Value]:
+def _normalize(g: Graph, node: Node, *inputs: Value, epsilon: float, **_: object) -> list[Value]:
     count = 1 if g.used.isdisjoint(node.outputs[1:]) else 3
     outputs = [g.result("LayerNormalization", inputs[0].dtype) for _ in range(count)]
     return g.node("LayerNormalization", inputs, outputs, epsilon=epsilon)
@@ -50,11 +51,11 @@ _RENAMED |= {"logical_and": "And", "logical_or": "Or", "logical_not": "Not", "lo
 _CAPITALIZED = "add abs sqrt exp log sin cos tanh floor relu sigmoid softplus softmax"
 
 KERNELS: dict[str, Kernel] = {
-    **{name: _same(name.capitalize()) for name in _CAPITALIZED.split()},
-    **{name: _same(op_type) for name, op_type in _RENAMED.items()},
-    "equal": _same("Equal", "bool"),
-    "less": _same("Less", "bool"),
-    "less_equal": _same("LessOrEqual", "bool"),
+    **{name: _direct(name.capitalize()) for name in _CAPITALIZED.split()},
+    **{name: _direct(op_type) for name, op_type in _RENAMED.items()},
+    "equal": _direct("Equal", "bool"),
+    "less": _direct("Less", "bool"),
+    "less_equal": _direct("LessOrEqual", "bool"),
     "where": elementwise.where,
     "floor_divide": elementwise.floor_divide,
     "modulo": elementwise.modulo,
@@ -106,9 +107,14 @@ def _rows_suit_a_fused_kernel(node: Node) -> bool:
 
 
 def has_kernel(node: Node) -> bool:
-    """Whether the table has a node. A composite is decomposed where runtimes lack it, as in float64, or are inexact."""
-    if node.op.name == "normalize" and not node.attrs["axes"] == (node.attrs["axis"],) == (node.inputs[0].n_dim - 1,):
-        return False
+    """Whether `KERNELS` can export this node.
+
+    False for a composite op where runtimes lack it, as in float64, or are inexact; it is then decomposed.
+    """
+    if node.op.name == "normalize":
+        last = node.inputs[0].n_dim - 1
+        if node.attrs["axes"] != (last,) or node.attrs["axis"] != last:
+            return False
     if node.op.name in ("normalize", "softmax", "log_softmax") and not _rows_suit_a_fused_kernel(node):
         return False
     fused_wide = node.op.decompose is not None and node.outputs[0].dtype == "float64"
@@ -116,11 +122,11 @@ def has_kernel(node: Node) -> bool:
 
 
 def apply(g: Graph, node: Node, inputs: list[Value]) -> list[Value]:
-    """Add the ONNX nodes of one of ours."""
+    """Add the ONNX nodes that compute `node` from `inputs`, and return its outputs in their proper dtypes."""
     name = node.op.name
     if name not in (*_ANY_DTYPE, "logical_not"):
-        condition = int(name == "where")
-        inputs[condition:] = [x.cast(_WIDER.get(x.dtype, x.dtype)) for x in inputs[condition:]]
+        first = 1 if name == "where" else 0  # its condition stays bool
+        inputs[first:] = [x.cast(_WIDER.get(x.dtype, x.dtype)) for x in inputs[first:]]
     results = KERNELS[name](g, node, *inputs, **node.attrs)
     pairs = zip(results if isinstance(results, list) else [results], node.outputs, strict=False)
     return [value.cast(y.dtype) for value, y in pairs]

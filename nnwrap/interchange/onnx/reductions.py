@@ -13,7 +13,7 @@ LONGEST_SUM = 2048
 LONGEST_ROW = 2**16  # the same for its products and fused kernels, which add several parts of a row side by side
 
 
-def _for_adding(x: Value, count: Size) -> Value:
+def _widened(x: Value, count: Size) -> Value:
     """`x` in a dtype in which `count` of its values add up accurately."""
     if x.dtype not in dtypes.FLOATS:
         return x
@@ -25,10 +25,10 @@ def _holds_small_integers(x: Tensor) -> bool:
 
 
 def reduce_sum(g: Graph, node: Node, x: Value, axes: tuple[int, ...], keep: bool) -> Value:
-    """The sum. ONNX Runtime's ReduceSum rounds integers to float64, which its CumSum does not."""
+    """The sum along `axes`. ONNX Runtime's ReduceSum rounds integers to float64, which its CumSum does not."""
     [tensor] = node.inputs
     if x.dtype in dtypes.FLOATS or _holds_small_integers(tensor):
-        return g.op("ReduceSum", _for_adding(x, product(tensor.dims[i] for i in axes)), axes, keepdims=int(keep))
+        return g.op("ReduceSum", _widened(x, product(tensor.dims[i] for i in axes)), axes, keepdims=int(keep))
     for axis in axes:
         padded = g.op("Pad", x, [0, 1], 0, [axis])  # so that an empty axis has a total too
         x = g.op("Slice", g.op("CumSum", padded, g.size(axis), reverse=1), [0], [1], [axis])
@@ -36,23 +36,27 @@ def reduce_sum(g: Graph, node: Node, x: Value, axes: tuple[int, ...], keep: bool
 
 
 def cumsum(g: Graph, node: Node, x: Value, axis: int) -> Value:
-    """Running totals."""
-    return g.op("CumSum", _for_adding(x, node.inputs[0].dims[axis]), g.size(axis))
+    """The cumulative sum along `axis`, in a dtype wide enough to stay accurate."""
+    return g.op("CumSum", _widened(x, node.inputs[0].dims[axis]), g.size(axis))
 
 
 def put_add(g: Graph, node: Node, x: Value, index: Value, rows: Value) -> Value:
-    """Rows added by index. ONNX Runtime's ScatterND works on rows in parallel, which is not safe for a repeat."""
+    """`x` with each of `rows` added at its `index`.
+
+    ONNX Runtime's ScatterND works on rows in parallel, which is not safe for a repeated index.
+    """
     dims = node.inputs[2].dims
-    places = g.op("Expand", g.op("Reshape", index, (dims[0], *[1] * (len(dims) - 1)), allowzero=1), dims)
-    x, rows = _for_adding(x, dims[0]), _for_adding(rows, dims[0])
-    return g.op("ScatterElements", x, places, rows, axis=0, reduction="add")
+    indices = g.op("Expand", g.op("Reshape", index, (dims[0], *[1] * (len(dims) - 1)), allowzero=1), dims)
+    x, rows = _widened(x, dims[0]), _widened(rows, dims[0])
+    return g.op("ScatterElements", x, indices, rows, axis=0, reduction="add")
 
 
 def matmul(g: Graph, node: Node, a: Value, b: Value) -> Value:
-    """A product. ONNX Runtime adds in blocks, which keeps it accurate, unless one side is a vector."""
-    count, dims = node.inputs[0].dims[-1], node.outputs[0].dims
+    """The matrix product. ONNX Runtime adds in blocks, which keeps it accurate, unless one side is a vector."""
+    count = node.inputs[0].dims[-1]
+    dims = node.outputs[0].dims
     if len(dims) == 2 and 1 in dims and not (isinstance(count, int) and count <= LONGEST_ROW):
-        a, b = _for_adding(a, count), _for_adding(b, count)
+        a, b = _widened(a, count), _widened(b, count)
     return g.op("MatMul", a, b)
 
 
@@ -91,4 +95,5 @@ def argsort(g: Graph, node: Node, x: Value) -> Value:
     # NaN is first sorted as infinity. A second sort then moves it behind the real infinities.
     nan = g.op("IsNaN", x, dtype="bool")
     rough = order(g.op("Where", nan, math.inf, x))
-    return g.op("GatherElements", rough, order(g.op("GatherElements", nan.cast("float32"), rough, axis=-1)), axis=-1)
+    nan_in_order = g.op("GatherElements", nan.cast("float32"), rough, axis=-1)
+    return g.op("GatherElements", rough, order(nan_in_order), axis=-1)

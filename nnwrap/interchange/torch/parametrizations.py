@@ -22,7 +22,7 @@ class Offer(NamedTuple):
 
 
 def _weight_norm(g: Array, v: Array) -> Array:
-    """g * v / |v|. The shape of g shows the one axis, if any, that the norm leaves out."""
+    """`g * v / norm(v)`. The shape of `g` shows the one axis, if any, that the norm leaves out."""
     kept = [axis for axis, size in enumerate(g.shape) if size != 1]
     if g.ndim not in (0, v.ndim) or len(kept) > 1 or any(g.shape[axis] != v.shape[axis] for axis in kept):
         raise FileError(f"shapes {g.shape} and {v.shape} are not those of weight normalization")
@@ -37,7 +37,7 @@ def _pruned(weight: Array, mask: Array) -> Array:
 
 
 def _spectral_norm(weight: Array, u: Array, v: Array, usual_axis: int) -> Array:
-    """weight / (u . W v), where W has one axis of the weight as its rows. Which one is not stored."""
+    """`weight / (u @ W @ v)`, where `W` has one axis of the weight as its rows. Which one is not stored."""
     axes = [axis for axis, size in enumerate(weight.shape) if u.shape == (size,) and u.size * v.size == weight.size]
     products = {axis: np.moveaxis(weight, axis, 0).reshape(u.size, -1) @ v.ravel() for axis in axes}
     if not axes:
@@ -46,7 +46,8 @@ def _spectral_norm(weight: Array, u: Array, v: Array, usual_axis: int) -> Array:
     sigma = u @ products[axis]
     # Power iteration turns u towards W v and makes their product large, which gives away another `dim`.
     rivals = [product for other, product in products.items() if other != axis]
-    if any(axis != usual_axis or u @ rival > max(1.000001 * sigma, 0.9 * np.linalg.norm(rival)) for rival in rivals):
+    rival_fits = any(u @ rival > max(1.000001 * sigma, 0.9 * np.linalg.norm(rival)) for rival in rivals)
+    if rival_fits or (rivals and axis != usual_axis):
         raise FileError(
             "the state dict does not show which `dim` its spectral normalization has. Remove that in PyTorch first, "
             "with remove_spectral_norm or parametrize.remove_parametrizations."
@@ -54,10 +55,11 @@ def _spectral_norm(weight: Array, u: Array, v: Array, usual_axis: int) -> Array:
     return np.asarray(weight / sigma)
 
 
-def _forms(name: str, transposed: Collection[str]) -> Iterator[tuple[str, list[str], Callable[..., Array]]]:
+def _parametrizations(name: str, transposed: Collection[str]) -> Iterator[tuple[str, list[str], Callable[..., Array]]]:
     """Each weight that an array of this name may be a part of: its name, all its parts, and how to join them."""
     if match := re.fullmatch(r"(.*/|)parametrizations/([^/]+)/original0?", name):
-        whole, stem = match[1] + match[2], name.rpartition("/")[0]
+        whole = match[1] + match[2]
+        stem = name.rpartition("/")[0]
         spectral = partial(_spectral_norm, usual_axis=int(whole in transposed))
         yield whole, [f"{stem}/original0", f"{stem}/original1"], _weight_norm
         yield whole, [f"{stem}/original", f"{stem}/0/_u", f"{stem}/0/_v"], spectral
@@ -80,10 +82,11 @@ def with_whole_weights(offers: Mapping[str, Offer], transposed: Collection[str])
     `transposed` names the weights of transposed convolutions. The parts stay on offer, since a custom layer may
     have variables of their names.
     """
-    found, count = dict(offers), 0
+    found = dict(offers)
+    count = 0
     while count < len(found):  # a part may itself be in parts, as when weight_v is pruned
         count = len(found)
-        for whole, names, join in [form for name in found for form in _forms(name, transposed)]:
+        for whole, names, join in [form for name in found for form in _parametrizations(name, transposed)]:
             if whole not in found and all(name in found for name in names):
                 parts = [found[name] for name in names]
                 found[whole] = Offer(tuple(key for part in parts for key in part.keys), partial(_joined, join, parts))
