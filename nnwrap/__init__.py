@@ -33,6 +33,7 @@ from nnwrap.graph.state import get_operation, get_variable, make_variable
 from nnwrap.graph.tensor import get_input, get_tensor
 from nnwrap.initializers import Initializer
 from nnwrap.layers import Layer
+from nnwrap.layers.layouts import Layout, Stored
 from nnwrap.metrics.metric import Metric
 from nnwrap.models import fetch_model, get_model, get_model_config, make_model
 from nnwrap.node.wiring import make_io_node, make_node
@@ -67,6 +68,7 @@ __all__ = [
     "Initializer",
     "Input",
     "Layer",
+    "Layout",
     "Metric",
     "Namespace",
     "Network",
@@ -76,6 +78,7 @@ __all__ = [
     "Regularizer",
     "Saver",
     "Session",
+    "Stored",
     "SummaryWriter",
     "Tensor",
     "TensorBoard",

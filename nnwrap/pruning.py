@@ -1,7 +1,6 @@
 """Pruning: masks that zero some weights, and keep them zero through training."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -77,7 +76,7 @@ def make_masks(
 
 def prune(
     session: Session,
-    variables: Any,
+    variables: object,
     fraction: float | None = None,
     count: int | None = None,
     scores: Mapping[str, ArrayLike] | None = None,

@@ -23,7 +23,7 @@ __all__ = ["check_layer", "sample_inputs"]
 _STEP = 1e-6
 
 
-def _per_input(function: Callable[[Any], Any], input_shape: Any) -> Any:
+def _per_input(function: Callable[[Any], Any], input_shape: object) -> Any:
     if isinstance(input_shape, Mapping):
         return {key: _per_input(function, each) for key, each in input_shape.items()}
     if not isinstance(input_shape, np.ndarray | list | tuple):
@@ -53,7 +53,7 @@ def _input(spec: Any) -> Input:
     return Input((None, *shape[1:]) if shape else (), None, None if dtype.kind == "f" else dtype)
 
 
-def _close(what: str, actual: Any, expected: Any, tolerance: float) -> None:
+def _close(what: str, actual: object, expected: object, tolerance: float) -> None:
     for a, b in zip(nested.leaves(actual), nested.leaves(expected), strict=True):
         a, b = np.asarray(a, np.float64), np.asarray(b, np.float64)
         scale = max(1.0, float(np.max(np.abs(b[np.isfinite(b)]), initial=0)))
@@ -63,7 +63,7 @@ def _close(what: str, actual: Any, expected: Any, tolerance: float) -> None:
 class _Built:
     """A copy of the layer in one dtype, on inputs whose batch size is open, with a value for each of its sources."""
 
-    def __init__(self, layer: Layer, input_shape: Any, dtype: str) -> None:
+    def __init__(self, layer: Layer, input_shape: object, dtype: str) -> None:
         with names.Namespace(), settings.using(dtype=dtype):
             inputs, self.layer = _per_input(_input, input_shape), copy.deepcopy(layer)
             args, kwargs = ((), inputs) if isinstance(inputs, dict) else (nested.leaves(inputs), {})
@@ -133,7 +133,7 @@ def _check_file(built: _Built, backends: Sequence[str]) -> None:
 
 def check_layer(
     layer: Layer,
-    input_shape: Any,
+    input_shape: object,
     expected: Callable[..., Any] | None = None,
     backends: Sequence[str] | None = None,
     gradients: bool = True,

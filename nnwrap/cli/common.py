@@ -78,7 +78,7 @@ def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
 
-def print_json(value: Any) -> None:
+def print_json(value: object) -> None:
     """Strict JSON, with null for a number that is not finite."""
     print(json.dumps(nested.mapped(lambda x: None if isinstance(x, float) and not math.isfinite(x) else x, value)))
 

@@ -66,6 +66,13 @@ class Component:
             raise ConfigError(f"{type(self).__name__} takes ({', '.join(names)}), each once")
         self._assign(dict(zip(names, args, strict=False)) | kwargs)
 
+    @classmethod
+    def from_arguments(cls, args: Mapping[str, object]) -> Self:
+        """Make it from a mapping, so that an error can give the place in a file at which an argument stands."""
+        made = cls.__new__(cls)
+        cls._assign(made, args)
+        return made
+
     def _assign(self, args: Mapping[str, object]) -> None:
         fields = self.fields()
         typename = type(self).__name__

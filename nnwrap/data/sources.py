@@ -18,7 +18,7 @@ from nnwrap.errors import Error, FeedError, listed
 _MOST_VIRTUAL_DEPTH = 16
 
 
-def is_lazy(array: Any) -> bool:
+def is_lazy(array: object) -> bool:
     """Whether an array is in a file, and so should be read a part at a time."""
     return isinstance(array, np.memmap | h5py.Dataset)
 

@@ -17,7 +17,7 @@ def batches_of(source: Any) -> Iterable[Any]:
     return batches
 
 
-def _depth(value: Any) -> int | None:
+def _depth(value: object) -> int | None:
     """How many axes an array, or nested lists around arrays or numbers, has at its start."""
     depth = 0
     while isinstance(value, list | tuple) and value:
@@ -25,7 +25,7 @@ def _depth(value: Any) -> int | None:
     return None if isinstance(value, Mapping) else depth + len(getattr(value, "shape", ()))
 
 
-def batch_parts(batch: Any, rank: int | None) -> Sequence[Any]:
+def batch_parts(batch: object, rank: int | None) -> Sequence[Any]:
     """A batch as (x,), (x, y) or (x, y, sample_weight). `rank` is that of the model's input, if it has just one."""
     parts = batch if isinstance(batch, tuple | list) and (rank is None or _depth(batch) != rank) else [batch]
     if not 1 <= len(parts) <= 3:
@@ -36,7 +36,7 @@ def batch_parts(batch: Any, rank: int | None) -> Sequence[Any]:
 class Stream:
     """Batches that the user makes: an iterable, or a function that returns one for each epoch."""
 
-    def __init__(self, source: Any, columns: Callable[..., Columns], rank: int | None) -> None:
+    def __init__(self, source: object, columns: Callable[..., Columns], rank: int | None) -> None:
         self.source, self._columns, self._rank = source, columns, rank
         self.once = isinstance(source, Iterator)
         try:
@@ -52,7 +52,7 @@ class Stream:
             yield columns, (seen := fingerprint(columns, seen))
 
 
-def is_stream(x: Any, y: Any, rank: int | None) -> bool:
+def is_stream(x: object, y: object, rank: int | None) -> bool:
     """Whether `x` yields batches, rather than holding rows. `rank` is that of the model's input, if it has just one."""
     if y is not None or isinstance(x, Mapping | str) or hasattr(x, "shape"):
         return False

@@ -163,7 +163,7 @@ def symbols_in(value: object) -> set[Symbol]:
     return value.symbols() if isinstance(value, Dim) else set()
 
 
-def bound(value: Any, value_of: Callable[[Symbol], Size]) -> Any:
+def bound(value: object, value_of: Callable[[Symbol], Size]) -> Any:
     """A size, or nested tuples of them, with its symbols replaced."""
     if type(value) is tuple:
         return tuple([bound(item, value_of) for item in value])

@@ -6,7 +6,7 @@ from typing import Any
 from nnwrap.errors import ShapeError
 
 
-def leaves(tree: Any) -> list[Any]:
+def leaves(tree: object) -> list[Any]:
     """Everything in the containers, in order. None holds nothing."""
     if isinstance(tree, Mapping):
         tree = list(tree.values())
@@ -29,13 +29,13 @@ def mapped(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
     return None if tree is None else function(tree, *others)
 
 
-def like(tree: Any, values: Iterable[Any]) -> Any:
+def like(tree: object, values: Iterable[Any]) -> Any:
     """`tree` with its leaves replaced by `values`, in order."""
     rest = iter(values)
     return mapped(lambda _: next(rest), tree)
 
 
-def paths(tree: Any, prefix: str = "") -> dict[str, Any]:
+def paths(tree: object, prefix: str = "") -> dict[str, Any]:
     """The leaves, each keyed by its way down from `prefix`, such as "output/0/mean"."""
     if not isinstance(tree, Mapping | list | tuple):
         return {} if tree is None else {prefix: tree}

@@ -1,10 +1,9 @@
 """Where a part of the graph came from, so that later errors can point at it."""
 
-import sys
+import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from types import FrameType
 from typing import NamedTuple
 
 from nnwrap.errors import located
@@ -25,7 +24,7 @@ def current_origin() -> Origin:
     origin = _current.get()
     if origin and origin.where:
         return origin
-    frame: FrameType | None = sys._getframe(1)
+    frame = inspect.currentframe()
     # By module, not by file: a dataclass's generated methods have none.
     while frame and frame.f_globals.get("__name__", "").startswith("nnwrap."):
         frame = frame.f_back

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from numpy.typing import DTypeLike
+
 from nnwrap.core import dtypes, registry, settings
 from nnwrap.core.fields import Index, read
 from nnwrap.errors import ConfigError, ShapeError
@@ -26,7 +28,7 @@ class Variable(Tensor):
         self,
         name: str,
         shape: Sequence[int],
-        dtype: Any = None,
+        dtype: DTypeLike | None = None,
         initializer: Any = None,
         regularizer: Any = None,
         trainable: bool = True,
@@ -63,16 +65,16 @@ class Variable(Tensor):
         """Whether it is a layer's memory between batches."""
         return self.role == "carried"
 
-    def assign(self, value: Any, name: str | None = None) -> "Operation":
+    def assign(self, value: object, name: str | None = None) -> "Operation":
         """An Operation that sets this variable to `value`."""
         return Operation(Write(self, OPERATORS["assignable"](self, value)), name)
 
-    def assign_add(self, value: Any, name: str | None = None) -> "Operation":
+    def assign_add(self, value: object, name: str | None = None) -> "Operation":
         """An Operation that adds `value` to this variable."""
         return self.assign(self + value, name)
 
 
-def _components(kind: str, configs: Any) -> list[Any]:
+def _components(kind: str, configs: object) -> list[Any]:
     configs = configs if isinstance(configs, list | tuple) else [] if configs is None else [configs]
     return [registry.BASES[kind].from_config(config) for config in configs]
 
@@ -101,7 +103,9 @@ class Operation:
     the tensors in `needs` take effect even when nothing uses those tensors' values.
     """
 
-    def __init__(self, op: Any, name: str | None = None, *, trains: bool = False, needs: Sequence[Tensor] = ()) -> None:
+    def __init__(
+        self, op: object, name: str | None = None, *, trains: bool = False, needs: Sequence[Tensor] = ()
+    ) -> None:
         self.writes: dict[Write, None] = {}
         self.trains, self.needs = trains, list(needs)
         for part in nested.leaves(op):
@@ -122,11 +126,11 @@ class Operation:
 def make_variable(
     name: str,
     shape: Sequence[int],
-    dtype: Any = None,
-    initializer: Any = None,
-    regularizer: Any = None,
+    dtype: DTypeLike | None = None,
+    initializer: object = None,
+    regularizer: object = None,
     trainable: bool = True,
-    constraint: Any = None,
+    constraint: object = None,
 ) -> Variable:
     """Create a variable in the current scope. A name that is taken is an error.
 
@@ -136,7 +140,9 @@ def make_variable(
     return Variable(name, shape, dtype, initializer, regularizer, trainable, constraint)
 
 
-def get_variable(name: str, shape: Sequence[int] | None = None, dtype: Any = None, **options: Any) -> Variable:
+def get_variable(
+    name: str, shape: Sequence[int] | None = None, dtype: DTypeLike | None = None, **options: Any
+) -> Variable:
     """Retrieve a variable from the current scope or else the root; with a shape, create it.
 
     Under `reuse` it only retrieves, and checks a given shape and dtype. `options` are `make_variable`'s.

@@ -6,6 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from nnwrap.core import dtypes, settings
 from nnwrap.core.fields import Index, read
@@ -54,7 +55,7 @@ class Op:
         if self.kernels is None and not self.internal:
             OPS[self.name] = self
 
-    def apply(self, *inputs: "Tensor", **attrs: Any) -> tuple["Tensor", ...]:
+    def apply(self, *inputs: "Tensor", **attrs: object) -> tuple["Tensor", ...]:
         """Add a node to the graph, and return all its outputs."""
         return Node(self, inputs, attrs).outputs
 
@@ -87,7 +88,7 @@ class Node:
 
 
 def _operator(name: str, swapped: bool = False) -> Callable[..., "Tensor"]:
-    def method(self: "Tensor", *others: Any) -> Any:
+    def method(self: "Tensor", *others: object) -> Any:
         return OPERATORS[name](*others, self) if swapped else OPERATORS[name](self, *others)
 
     return method
@@ -189,7 +190,7 @@ class Tensor:
 class Input(Tensor):
     """A value that each run feeds. None in `shape` is a size that may differ from run to run."""
 
-    def __init__(self, shape: Sequence[Any], name: str | None = None, dtype: Any = None) -> None:
+    def __init__(self, shape: Sequence[object], name: str | None = None, dtype: DTypeLike | None = None) -> None:
         if not isinstance(shape, Iterable):
             raise ShapeError(f"an input's shape must be a tuple such as (None, 4), got {shape!r}")
         self.name = None if name is None else names.scoped(name)

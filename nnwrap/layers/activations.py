@@ -5,9 +5,12 @@ from dataclasses import KW_ONLY
 from functools import partial
 from typing import ClassVar, Literal
 
+import numpy as np
+
 from nnwrap import ops
 from nnwrap.graph import Tensor
 from nnwrap.layers.layer import Layer
+from nnwrap.layers.layouts import Layout, Stored
 
 ActivationName = Literal[
     "relu", "leaky_relu", "elu", "selu", "gelu", "gelu_tanh", "silu", "swish", "mish",
@@ -32,7 +35,7 @@ class _Function(Layer):
     slots = ()
 
     def build(self, x: Tensor) -> Tensor:
-        """Apply the op of the same name, with this layer's own arguments."""
+        """The function of `nn.ops` with this layer's name and arguments. The shape stays."""
         own = {name: value for name, value in self.args.items() if name not in Layer.fields()}
         return getattr(ops, self.function)(x, **own)  # type: ignore[no-any-return]
 
@@ -43,7 +46,7 @@ class Activation(Layer):
     activation: ActivationName | None
 
     def build(self, x: Tensor) -> Tensor:
-        """Apply it."""
+        """The activation of each element; a softmax runs along the last axis."""
         return activate(x, self.activation)
 
 
@@ -127,6 +130,10 @@ class LeakyReLU(Layer):
     train: bool = False
 
     def build(self, x: Tensor) -> Tensor:
-        """Apply it."""
+        """The activation of each element, in the shape of `x`."""
         x = ops.base.floating(x)
         return ops.leaky_relu(x, self.parameter("alpha", (), self.alpha, x.dtype) if self.train else self.alpha)
+
+    def torch_layout(self) -> Layout:
+        """That of a `torch.nn.PReLU` with one parameter."""
+        return Layout({"alpha": Stored("weight", convert=np.squeeze)})

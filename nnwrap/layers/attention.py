@@ -1,10 +1,16 @@
 """Multi-head attention."""
 
+from functools import partial
+
+import numpy as np
+
 from nnwrap import ops
+from nnwrap.core.dtypes import Array
 from nnwrap.core.fields import Count, Rate
 from nnwrap.errors import ShapeError
 from nnwrap.graph import Tensor
 from nnwrap.layers.layer import Layer, as_mask, known_size
+from nnwrap.layers.layouts import Layout, Stored
 from nnwrap.ops.base import floating
 
 _LARGEST_PADDING = 2.0**15  # a padded position still gives an output, whose products must not overflow
@@ -30,7 +36,7 @@ class MultiHeadAttention(Layer):
         return ops.linear(x, weight, self.parameter(f"{part}/bias", [size], 0, x.dtype) if self.with_bias else None)
 
     def build(self, x: Tensor, memory: Tensor | None = None, mask: Tensor | None = None) -> Tensor:
-        """Apply it."""
+        """(batch, time, width) to (batch, time, n_outputs). `memory` is (batch, keys, any width)."""
         to_itself = memory is None or memory is x
         x, memory = floating(x), floating(x if memory is None else memory)
         if x.n_dim != 3 or memory.n_dim != 3:
@@ -55,3 +61,21 @@ class MultiHeadAttention(Layer):
         parts = heads("query", x), heads("key", memory), heads("value", memory)
         y = ops.attention(*parts, mask, self.causal, dropout_rate=self.dropout).transpose((0, 2, 1, 3))
         return self._projected("out", ops.reshape(y, (*x.dims[:2], self.n_heads * size)), self.n_outputs or width)
+
+    def torch_layout(self) -> Layout:
+        """That of `torch.nn.MultiheadAttention`, or of four Linear modules named like it or like these slots."""
+        slots: dict[str, list[Stored]] = {}
+        for kind in ("weight", "bias"):
+            slots[f"out/{kind}"] = [Stored(f"{name}.{kind}", convert=np.transpose) for name in ("out_proj", "out")]
+            for place, part in enumerate(("query", "key", "value")):
+                packed = f"in_proj_{kind}", f"in_proj.{kind}"
+                apart = f"{part[0]}_proj_{kind}", f"{part[0]}_proj.{kind}", f"{part}.{kind}"
+                slots[f"{part}/{kind}"] = [
+                    *(Stored(name, convert=partial(_third, place)) for name in packed),
+                    *(Stored(name, convert=np.transpose) for name in apart),
+                ]
+        return Layout(slots)
+
+
+def _third(place: int, packed: Array) -> Array:
+    return np.split(packed, 3)[place].T

@@ -1,5 +1,6 @@
 """Layers made of other layers."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from nnwrap.core.fields import Index
@@ -20,12 +21,12 @@ def within_limit(total: int) -> int:
     return total
 
 
-def count_layers(nodes: list[Any]) -> int:
+def count_layers(nodes: Sequence[ModelNode]) -> int:
     """How many layers these make. More than the limit is an error."""
     return within_limit(sum(node.count_layers() if isinstance(node, Layer) else 1 for node in nodes))
 
 
-def _copied(value: Any) -> Any:
+def _copied(value: object) -> Any:
     """Unbuilt nodes made anew, with the same arguments and references. Tied variables stay tied."""
     if isinstance(value, list | tuple):
         return type(value)(map(_copied, value)) if any(isinstance(x, ModelNode) for x in value) else value
@@ -46,11 +47,11 @@ class Block(Layer):
     layers: list[ModelNode]
 
     def count_layers(self) -> int:
-        """Itself and its layers."""
+        """1, plus all that its layers make."""
         return 1 + count_layers(self.layers)
 
     def build(self, x: Any) -> Any:
-        """Apply them."""
+        """The last layer's output. Each takes that of the one before, unless it names its `input`."""
         return chain(self.layers, x)[1]
 
 
@@ -62,11 +63,11 @@ class Residual(Layer):
     activation: ActivationName | None = None
 
     def count_layers(self) -> int:
-        """Itself and both paths."""
+        """1, plus all that both paths make."""
         return 1 + count_layers(self.layers + (self.shortcut or []))
 
     def build(self, x: Tensor) -> Tensor:
-        """Apply both paths."""
+        """The sum of both paths, whose shapes must be equal. The shortcut's layers are named under `shortcut/`."""
         y = chain(self.layers, x)[1]
         with names.variable_scope("shortcut"):
             skip = chain(self.shortcut or [], x)[1]
@@ -93,11 +94,11 @@ class Repeat(Layer):
         count_layers([self])
 
     def count_layers(self) -> int:
-        """Itself and every copy."""
+        """1, plus all that every copy makes."""
         return 1 + self.times * max(count_layers(self.layers), 1)
 
     def build(self, x: Any) -> Any:
-        """Apply each copy."""
+        """The last copy's output. Each takes that of the one before."""
         if not self.build_record.calls:
             self._copies = [_copied(self.layers) for _ in range(self.times)]
         for i, layers in enumerate(self._copies):
@@ -125,7 +126,7 @@ class Reuse(Layer):
         return found
 
     def build(self, *args: Any, **kwargs: Any) -> Any:
-        """Call it."""
+        """That layer's output for these inputs, which are those that it takes."""
         with standing_in() as table:
             before = dict(table)
             output = self.original()(*args, **kwargs)

@@ -1,8 +1,10 @@
 """Convolution layers. Filters are (..., in, out) under either conv format."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY
 from typing import Any, ClassVar, Literal
+
+import numpy as np
 
 from nnwrap import ops
 from nnwrap.core.fields import Count, Index, remarked
@@ -11,6 +13,7 @@ from nnwrap.graph import Tensor
 from nnwrap.initializers import Initializer
 from nnwrap.layers.activations import ActivationName, activate
 from nnwrap.layers.layer import known_size
+from nnwrap.layers.layouts import Layout, Stored
 from nnwrap.layers.spatial import Format, Margin, Padding, Pair, SpatialLayer
 from nnwrap.node.node import standing_in
 from nnwrap.ops.base import floating
@@ -20,10 +23,22 @@ from nnwrap.ops.windows import pair
 
 class _Convolution(SpatialLayer):
     slots: ClassVar[tuple[str, ...]] = ("filter", "bias")
+    is_transposed: ClassVar[bool] = False
     _: KW_ONLY
     with_bias: bool = True
     activation: ActivationName | None = None
     groups: Count = 1
+
+    def torch_layout(self) -> Layout:
+        """That of PyTorch's convolutions: (a, b, *window) is (*window, b, a) here, grouped or transposed too."""
+        uneven = self.args["padding"] == "same" and np.max(self.args["strides"]) > 1
+        return Layout(
+            {"filter": Stored("weight", convert=lambda x: np.moveaxis(x, (0, 1), (-1, -2))), "bias": Stored("bias")},
+            cautions=["with a stride, `padding: same` is not PyTorch's even padding: write the number"]
+            if uneven
+            else [],
+            output_axis=int(self.is_transposed),
+        )
 
     def _channels(self, x: Tensor, rank: int) -> int:
         axis = self.channel_axis()
@@ -32,10 +47,11 @@ class _Convolution(SpatialLayer):
             raise ShapeError(f"expected shape (batch, {', '.join(inner)}), got {x.shape}. Reshape can add an axis.")
         return known_size(x, axis)
 
-    def _filter(self, x: Tensor, window: Any, n_in: int, n_out: int) -> Any:
+    def _filter(self, x: Tensor, window: Sequence[int | None], n_in: int, n_out: int) -> Tensor:
         if n_in % self.groups or n_out % self.groups:
             raise ShapeError(f"{self.groups} groups do not divide both {n_in} and {n_out} channels")
-        return self.parameter("filter", (*window, n_in // self.groups, n_out), dtype=floating(x).dtype)
+        filters: Tensor = self.parameter("filter", (*window, n_in // self.groups, n_out), dtype=floating(x).dtype)
+        return filters
 
     def _finished(self, y: Tensor) -> Tensor:
         axis = self.channel_axis() % y.n_dim
@@ -54,7 +70,7 @@ class Conv1D(_Convolution):
     dilation: Count = 1
 
     def build(self, x: Tensor) -> Tensor:
-        """Apply it."""
+        """(batch, time, channels) to (batch, new time, n_filters), or channels first under NCHW."""
         filters = self._filter(x, [self.filter_size], self._channels(x, 3), self.n_filters)
         y = ops.conv1d(x, filters, self.strides, self.padding, self.dilation, self.groups, self.data_format)
         return self._finished(y)
@@ -63,6 +79,7 @@ class Conv1D(_Convolution):
 class Conv1DTranspose(_Convolution):
     """The input gradient of a Conv1D, with `n_outputs` channels; its filter is (size, n_outputs, in)."""
 
+    is_transposed = True
     n_outputs: Count
     filter_size: Count
     strides: Count = 1
@@ -70,7 +87,7 @@ class Conv1DTranspose(_Convolution):
     dilation: Count = 1
 
     def build(self, x: Tensor) -> Tensor:
-        """Apply it."""
+        """(batch, time, channels) to (batch, new time, n_outputs), or channels first under NCHW."""
         filters = self._filter(x, [self.filter_size], self.n_outputs, self._channels(x, 3))
         height = 2 if self.channel_axis() == 1 else 1
         y = ops.conv2d_transpose(
@@ -103,7 +120,7 @@ class Conv2D(_Convolution):
     dilation: Pair = 1
 
     def _assign(self, args: Mapping[str, Any]) -> None:
-        if isinstance(args, Mapping):  # luchador's files may hold this switch, which changes no result
+        if isinstance(args, Mapping):  # model files may hold this switch, which changes no result
             args = remarked({key: value for key, value in args.items() if key != "use_cudnn_on_gpu"}, args)
         super()._assign(args)
 
@@ -114,7 +131,7 @@ class Conv2D(_Convolution):
                 raise ConfigError("give filter_size, or filter_height and filter_width, but not both")
             (self.filter_height, self.filter_width), self.filter_size = pair(self.filter_size, "filter_size"), None
         self.padding = "same" if self.padding == "half" else self.padding
-        if not isinstance(self, Conv2DTranspose) and None in (self.n_filters, self.filter_height, self.filter_width):
+        if not self.is_transposed and None in (self.n_filters, self.filter_height, self.filter_width):
             raise ConfigError("Conv2D needs n_filters and filter_size, as in {n_filters: 32, filter_size: 3}")
 
     def _options(self) -> dict[str, Any]:
@@ -127,7 +144,7 @@ class Conv2D(_Convolution):
         return options | {"strides": strides}
 
     def build(self, x: Tensor) -> Tensor:
-        """Apply it."""
+        """(batch, height, width, channels) to an image of `n_filters` channels, or channels first under NCHW."""
         filters = self._filter(x, (self.filter_height, self.filter_width), self._channels(x, 4), self.n_filters or 0)
         return self._finished(ops.conv2d(x, filters, **self._options()))
 
@@ -140,6 +157,7 @@ class Conv2DTranspose(Conv2D):
     lends its shape.
     """
 
+    is_transposed = True
     slots = ("filter", "bias", "original_input", "original_filter")
     _: KW_ONLY
     n_outputs: Count | None = None
@@ -147,7 +165,7 @@ class Conv2DTranspose(Conv2D):
     output_shape_format: Format | None = None
 
     def build(self, x: Tensor) -> Tensor:
-        """Apply it."""
+        """(batch, height, width, channels) to a larger image of `n_outputs` channels, or channels first under NCHW."""
         n_in, given = self._channels(x, 4), self.build_record.given
         if self.n_filters not in (None, n_in):
             raise ShapeError(

@@ -8,11 +8,12 @@ from nnwrap import ops
 from nnwrap.core import dtypes
 from nnwrap.core.dtypes import Array
 from nnwrap.core.fields import Count, Index
-from nnwrap.errors import ConfigError, ShapeError
+from nnwrap.errors import ConfigError, FileError, ShapeError
 from nnwrap.graph import Op, Size, Spec, Tensor
 from nnwrap.initializers import Initializer, NormalInitializer
 from nnwrap.layers.activations import ActivationName, activate
 from nnwrap.layers.layer import Layer, known_size
+from nnwrap.layers.layouts import Layout, Stored
 from nnwrap.ops.base import floating
 from nnwrap.ops.checks import checked_index
 from nnwrap.ops.indexing import TAKE
@@ -31,12 +32,17 @@ class Dense(Layer, aliases=("Linear",)):
     transposed: bool = False
 
     def build(self, x: Tensor) -> Tensor:
-        """Apply it."""
+        """(..., in) to (..., n_nodes)."""
         x = floating(x)
         shape = known_size(x), self.n_nodes
         weight = self.parameter("weight", shape[::-1] if self.transposed else shape, dtype=x.dtype)
         bias = self.parameter("bias", [self.n_nodes], 0, x.dtype) if self.with_bias else None
         return activate(ops.linear(x, weight.transpose() if self.transposed else weight, bias), self.activation)
+
+    def torch_layout(self) -> Layout:
+        """That of `torch.nn.Linear`, whose weight is (out, in)."""
+        weight = Stored("weight", convert=np.asarray if self.transposed else np.transpose)
+        return Layout({"weight": weight, "bias": Stored("bias")})
 
 
 class _WithZeroRow(Initializer):
@@ -63,7 +69,7 @@ class Embedding(Layer):
             raise ConfigError(f"padding_index {self.padding_index} must be below n_tokens {self.n_tokens}")
 
     def build(self, ids: Tensor) -> Tensor:
-        """Look the ids up."""
+        """Integer ids of any shape to vectors along a new last axis."""
         if ids.dtype not in dtypes.INTEGERS:
             raise ShapeError(f"ids must be integers, got {ids.dtype}. Give the input `dtype: int64`.")
         fresh = "weight" not in self.build_record.given | self.build_record.slots
@@ -74,6 +80,15 @@ class Embedding(Layer):
         if fresh:
             weight.initializer = _WithZeroRow(weight.initializer, self.padding_index, seed=weight.initializer.seed)
         return ops.where(ops.equal(ops.cast(ids, "int64"), self.padding_index)[..., None], 0, rows)
+
+    def torch_layout(self) -> Layout:
+        """That of `torch.nn.Embedding`."""
+        return Layout({"weight": Stored("weight", convert=self._with_zero_padding)})
+
+    def _with_zero_padding(self, table: Array) -> Array:
+        if self.padding_index is not None and table[self.padding_index : self.padding_index + 1].any():
+            raise FileError(f"row {self.padding_index} is not zero, so the layer must not have it as its padding_index")
+        return table
 
 
 def _positions_spec(table: Tensor, time: Size) -> Spec:
@@ -94,7 +109,7 @@ class PositionEmbedding(Layer):
     learned: bool = True
 
     def build(self, x: Tensor) -> Tensor:
-        """Add the first `time` vectors."""
+        """(..., time, width), with the vectors of positions 0 to time - 1 added."""
         x = floating(x)
         width, time = known_size(x, -1, 2), x.dims[-2]
         if self.learned:
@@ -105,3 +120,7 @@ class PositionEmbedding(Layer):
             angle = ops.arange(self.max_length, dtype="float64")[:, None] * speed
             table = ops.cast(ops.where(ops.equal(column % 2, 0), ops.sin(angle), ops.cos(angle)), x.dtype)
         return x + _FIRST_POSITIONS(table, time=time)
+
+    def torch_layout(self) -> Layout:
+        """That of a `torch.nn.Embedding` of the positions."""
+        return Layout({"weight": Stored("weight")})

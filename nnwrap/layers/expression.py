@@ -40,7 +40,7 @@ def _arithmetic(op: ast.AST, *values: Any) -> Any:
     return function(*values)
 
 
-def _value(node: ast.AST, x: Any) -> Any:
+def _value(node: ast.AST, x: object) -> Any:
     match node:
         case ast.Constant(value=None | bool() | int() | float() | str() as value):
             return value
@@ -76,13 +76,13 @@ def _item(container: Any, key: Any) -> Any:
     return container[key]
 
 
-def _tensor(value: Any) -> Tensor:
+def _tensor(value: object) -> Tensor:
     if not isinstance(value, Tensor):
         raise ConfigError(f"expected a tensor, got {value!r}")
     return value
 
 
-def _function(callee: ast.AST, x: Any) -> Any:
+def _function(callee: ast.AST, x: object) -> Any:
     if isinstance(callee, ast.Attribute) and callee.attr == "transpose":
         return _tensor(_value(callee.value, x)).transpose
     if (name := ast.unparse(callee)) not in _FUNCTIONS:
@@ -105,7 +105,7 @@ class Anonymous(Layer):
             raise ConfigError(f"cannot read the expression {self.exp!r}: {getattr(error, 'msg', error)}") from None
 
     def build(self, *args: Any, **kwargs: Any) -> Any:
-        """Interpret the formula."""
+        """The formula's value. One input is `x`; several are `x[0]`, `x[1]` or `x["name"]`."""
         if args and kwargs:
             raise ConfigError("give its inputs as a list or by name, not both")
         try:

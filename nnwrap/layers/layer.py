@@ -5,12 +5,15 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY
 from typing import Any
 
+from numpy.typing import DTypeLike
+
 from nnwrap.constraints import Constraint
 from nnwrap.core import dtypes
 from nnwrap.errors import ConfigError, ShapeError, suggest
 from nnwrap.graph import Tensor
 from nnwrap.graph.walk import sources
 from nnwrap.initializers import Initializer
+from nnwrap.layers.layouts import Layout
 from nnwrap.node import ModelNode
 from nnwrap.ops.checks import CHECK_INDEX
 from nnwrap.ops.logic import not_equal
@@ -33,13 +36,18 @@ class Layer(ModelNode, abstract=True):
     constraints: dict[str, list[Constraint] | Constraint] | None = None
     frozen: bool = False
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if name == "frozen" and self.build_record.calls and value != self.frozen:
             raise ConfigError(f"{self.full_scope} is already built. Use net.freeze or net.unfreeze with that scope.")
         super().__setattr__(name, value)
 
     def parameter(
-        self, slot: str, shape: Sequence[Any], initializer: Any = "Xavier", dtype: Any = None, **options: Any
+        self,
+        slot: str,
+        shape: Sequence[Any],
+        initializer: Any = "Xavier",
+        dtype: DTypeLike | None = None,
+        **options: Any,
     ) -> Any:
         """The variable in `slot`, made in the first call. `initializer` may also be a name or a number."""
         for option, table in (("regularizer", self.regularizers), ("constraint", self.constraints)):
@@ -56,6 +64,10 @@ class Layer(ModelNode, abstract=True):
             for slot in (slot for slot in table or () if slot not in known):
                 raise ConfigError(f"it has no parameter {slot!r}. {suggest(slot, dict.fromkeys(known))}")
         return output
+
+    def torch_layout(self) -> Layout | None:
+        """Where a PyTorch state dict keeps its parameters. Without a Layout, they are copied by name, as they are."""
+        return None
 
     def count_layers(self) -> int:
         """How many layers building it makes, as far as its arguments show."""

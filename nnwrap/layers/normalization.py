@@ -1,14 +1,15 @@
 """Normalization layers. Statistics are computed and stored in at least float32."""
 
-from typing import Any
+from collections.abc import Collection
 
 from nnwrap import ops
 from nnwrap.core import dtypes
 from nnwrap.core.fields import Count, Fraction, NonNegative
 from nnwrap.errors import ShapeError
-from nnwrap.graph import Tensor
+from nnwrap.graph import Tensor, Variable
 from nnwrap.graph.dims import product
 from nnwrap.layers.layer import Layer, known_size
+from nnwrap.layers.layouts import Layout, Stored
 from nnwrap.layers.spatial import SpatialLayer
 from nnwrap.ops.base import floating, widened
 from nnwrap.ops.checks import checked_statistics
@@ -20,9 +21,22 @@ _ONE_VALUE = (
 )
 
 
-def _affine(layer: Layer, size: int, dtype: str, scale: float = 1, offset: float = 0) -> list[Any]:
+def _affine(layer: Layer, size: int, dtype: str, scale: float = 1, offset: float = 0) -> list[Variable]:
     wide = dtypes.accumulator(dtype)
     return [layer.parameter("scale", [size], scale, wide), layer.parameter("offset", [size], offset, wide)]
+
+
+def _torch_layout(*cautions: str) -> Layout:
+    """The layout that PyTorch's normalization modules share."""
+
+    def absent(held: Collection[str], strict: bool) -> dict[str, float]:
+        # A module without arrays looks like one that is not in the state dict, unless all others have been placed.
+        if not strict or "bias" in held:
+            return {}
+        return {"offset": 0.0} if "weight" in held else {"scale": 1.0, "offset": 0.0}
+
+    names = {"scale": "weight", "offset": "bias", "mean": "running_mean", "var": "running_var"}
+    return Layout({slot: Stored(name) for slot, name in names.items()}, absent=absent, cautions=cautions)
 
 
 class BatchNormalization(SpatialLayer, aliases=("BatchNorm",)):
@@ -40,7 +54,7 @@ class BatchNormalization(SpatialLayer, aliases=("BatchNorm",)):
     decay: Fraction = 0.9
 
     def build(self, x: Tensor) -> Tensor:
-        """Apply it."""
+        """(batch, ..., channels), standardised over all but the channels. The shape stays."""
         x = floating(x)
         size, axis = known_size(x, self.channel_axis(), 2), self.channel_axis() % x.n_dim
         scale, offset = _affine(self, size, x.dtype, self.scale, self.offset)
@@ -63,6 +77,11 @@ class BatchNormalization(SpatialLayer, aliases=("BatchNorm",)):
         self.update(var, lambda old: old + (batch_var - old) * (1 - self.decay), "update_var")
         return ops.by_mode(lambda: y, stored, mean)
 
+    def torch_layout(self) -> Layout:
+        """That of `torch.nn.BatchNorm2d` and its kin."""
+        caution = f"epsilon is {self.epsilon:g}, and PyTorch's default is 1e-05"
+        return _torch_layout() if self.epsilon == 1e-5 else _torch_layout(caution)
+
 
 class LayerNormalization(Layer, aliases=("LayerNorm",)):
     """Standardises the last axis, then applies `scale` and `offset`."""
@@ -71,9 +90,13 @@ class LayerNormalization(Layer, aliases=("LayerNorm",)):
     epsilon: NonNegative = 1e-5
 
     def build(self, x: Tensor) -> Tensor:
-        """Apply it."""
+        """(..., width), with each vector standardised. The shape stays."""
         scale, offset = _affine(self, known_size(x), floating(x).dtype)
         return ops.normalize(x, -1, scale, offset, epsilon=self.epsilon)
+
+    def torch_layout(self) -> Layout:
+        """That of `torch.nn.LayerNorm`."""
+        return _torch_layout()
 
 
 class RMSNormalization(Layer, aliases=("RMSNorm",)):
@@ -83,13 +106,22 @@ class RMSNormalization(Layer, aliases=("RMSNorm",)):
     epsilon: NonNegative = 1e-5
 
     def build(self, x: Tensor) -> Tensor:
-        """Apply it."""
+        """(..., width), with each vector scaled to a root mean square of 1. The shape stays."""
         scale = self.parameter("scale", [known_size(x)], 1, dtypes.accumulator(floating(x).dtype))
         return widened(lambda x: x * (1 / ops.sqrt(ops.reduce_mean(x * x, -1, True) + self.epsilon)) * scale, x)
+
+    def torch_layout(self) -> Layout:
+        """That of `torch.nn.RMSNorm`."""
+        caution = "epsilon is 1e-05, and PyTorch's default is that of the dtype: 1.1920929e-7 for float32"
+        return _torch_layout(caution) if self.epsilon == 1e-5 else _torch_layout()
 
 
 class _GroupNormalization(SpatialLayer):
     slots = ("scale", "offset")
+
+    def torch_layout(self) -> Layout:
+        """That of `torch.nn.GroupNorm` and `InstanceNorm2d`."""
+        return _torch_layout()
 
     def _normalized(self, x: Tensor, groups: int | None, epsilon: float) -> Tensor:
         size = known_size(x, self.channel_axis(), 2 if groups else 3)
@@ -126,7 +158,7 @@ class GroupNormalization(_GroupNormalization, aliases=("GroupNorm",)):
     epsilon: NonNegative = 1e-5
 
     def build(self, x: Tensor) -> Tensor:
-        """Apply it."""
+        """(batch, ..., channels), standardised within each sample and group. The shape stays."""
         return self._normalized(x, self.groups, self.epsilon)
 
 
@@ -136,7 +168,7 @@ class InstanceNormalization(_GroupNormalization, aliases=("InstanceNorm",)):
     epsilon: NonNegative = 1e-5
 
     def build(self, x: Tensor) -> Tensor:
-        """Apply it."""
+        """(batch, ..., channels), standardised over the positions of each sample. The shape stays."""
         return self._normalized(x, None, self.epsilon)
 
 
@@ -147,7 +179,7 @@ class L2Normalization(Layer, aliases=("L2Norm",)):
     epsilon: NonNegative = 1e-5
 
     def build(self, x: Tensor) -> Tensor:
-        """Apply it."""
+        """`x` with a norm of 1 along `axis`, or less where its norm was below `epsilon`."""
         floor = self.epsilon * self.epsilon
         return widened(lambda x: x / ops.sqrt(ops.maximum(ops.reduce_sum(x * x, self.axis, True), floor)), x)
 
@@ -163,7 +195,7 @@ class ObservationNormalization(Layer, aliases=("RunningNormalization",)):
     clip: NonNegative | None = None
 
     def build(self, x: Tensor) -> Tensor:
-        """Apply it, and add the batch to the statistics in a training run."""
+        """(..., features), standardised. A training run first adds the batch to the statistics."""
         x, size = floating(x), known_size(x, -1, 2)
         mean, var = self.state("mean", [size], 0, "float64"), self.state("var", [size], 1, "float64")
         count = self.state("count", (), 0, "int64")

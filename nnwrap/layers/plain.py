@@ -21,7 +21,7 @@ class Identity(Layer):
     """Its input, under a name of its own."""
 
     def build(self, x: Any) -> Any:
-        """Pass it on."""
+        """Its input, which may be a list or dict of tensors."""
         return x
 
 
@@ -29,7 +29,7 @@ class Flatten(Layer):
     """Merges all axes but the first, in the order in which they stand."""
 
     def build(self, x: Tensor) -> Tensor:
-        """Flatten."""
+        """(batch, ...) to (batch, the product of the rest)."""
         if not x.dims:
             raise ShapeError("a scalar has no batch axis to keep")
         if x.n_dim == 4:
@@ -47,7 +47,7 @@ class Reshape(SpatialLayer):
     shape_format: Format | None = None
 
     def build(self, x: Tensor) -> Tensor:
-        """Reshape."""
+        """The same values in row-major order, in the new shape."""
         self.channel_axis()
         shape: list[Any] = list(self.shape)
         if self.shape_format not in (None, self.data_format):
@@ -67,7 +67,7 @@ class Permute(Layer, aliases=("Transpose",)):
     axes: list[int]
 
     def build(self, x: Tensor) -> Tensor:
-        """Transpose."""
+        """Axis i of the result is axis `axes[i]` of `x`."""
         return ops.transpose(x, self.axes)
 
 
@@ -75,7 +75,7 @@ class NHWC2NCHW(Layer):
     """Moves an image's channels from last to second."""
 
     def build(self, x: Tensor) -> Tensor:
-        """Transpose."""
+        """(batch, height, width, channels) to (batch, channels, height, width)."""
         return ops.transpose(x, _TO["NCHW"])
 
 
@@ -83,7 +83,7 @@ class NCHW2NHWC(Layer):
     """Moves an image's channels from second to last."""
 
     def build(self, x: Tensor) -> Tensor:
-        """Transpose."""
+        """(batch, channels, height, width) to (batch, height, width, channels)."""
         return ops.transpose(x, _TO["NHWC"])
 
 
@@ -93,12 +93,12 @@ class TrueDiv(Layer):
     denom: float
 
     def setup(self) -> None:
-        """Refuse zero."""
+        """Refuse a `denom` of 0."""
         if not self.denom:
             raise ConfigError("TrueDiv's denom cannot be 0")
 
     def build(self, x: Tensor) -> Tensor:
-        """Divide."""
+        """Each element over `denom`, as floats."""
         return floating(x) / self.denom
 
 
@@ -110,7 +110,7 @@ class OneHot(Layer):
     off_value: float = 0.0
 
     def build(self, x: Tensor) -> Tensor:
-        """Encode."""
+        """Integers of any shape to floats of that shape and `n_classes`."""
         return ops.one_hot(x, self.n_classes, None, self.on_value, self.off_value)
 
 
@@ -120,7 +120,7 @@ class Dropout(Layer):
     rate: Rate = 0.5
 
     def build(self, x: Tensor) -> Tensor:
-        """Apply it."""
+        """`x` with values zeroed at random in a training run, and unchanged in any other."""
         return ops.dropout(x, self.rate)
 
 
@@ -130,19 +130,19 @@ class GaussianNoise(Layer):
     stddev: NonNegative
 
     def build(self, x: Tensor) -> Tensor:
-        """Apply it."""
+        """`x` plus noise in a training run, and unchanged in any other."""
         x = floating(x)
         return ops.by_mode(lambda: x + ops.random_normal(x.dims, 0, self.stddev, x.dtype), lambda: x)
 
 
-def _merged(inputs: Any) -> list[Any]:
+def _merged(inputs: object) -> list[object]:
     tensors = nested.leaves(inputs)
     if len(tensors) < 2:
         raise ConfigError("it needs two or more inputs. Name them, as in `input: [previous, other]`.")
     return tensors
 
 
-def _broadcasting(inputs: Any) -> list[Tensor]:
+def _broadcasting(inputs: object) -> list[Tensor]:
     tensors = ops.base.promoted(*_merged(inputs))
     if {(None,), (None, 1)} <= {x.shape for x in tensors}:
         raise ShapeError("shapes (None,) and (None, 1) would pair every row with every other. Reshape one of them.")
@@ -152,16 +152,16 @@ def _broadcasting(inputs: Any) -> list[Tensor]:
 class Add(Layer):
     """The sum of its inputs, which broadcast."""
 
-    def build(self, *inputs: Any) -> Any:
-        """Add."""
+    def build(self, *inputs: object) -> Tensor:
+        """The sum of two or more tensors, given in turn or as a list."""
         return reduce(operator.add, _broadcasting(inputs))
 
 
 class Multiply(Layer):
     """The product of its inputs, which broadcast."""
 
-    def build(self, *inputs: Any) -> Any:
-        """Multiply."""
+    def build(self, *inputs: object) -> Tensor:
+        """The product of two or more tensors, given in turn or as a list."""
         return reduce(operator.mul, _broadcasting(inputs))
 
 
@@ -170,8 +170,8 @@ class Concat(Layer, aliases=("Concatenate",)):
 
     axis: int | None = None
 
-    def build(self, *inputs: Any) -> Tensor:
-        """Join."""
+    def build(self, *inputs: object) -> Tensor:
+        """Two or more tensors as one. They may differ only along `axis`."""
         tensors = ops.base.promoted(*_merged(inputs))
         if self.axis is None and tensors[0].n_dim > 2:
             raise ConfigError(f"inputs of shape {tensors[0].shape} need `axis`; -1 is the last")

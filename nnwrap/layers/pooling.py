@@ -9,9 +9,15 @@ from nnwrap.errors import ShapeError
 from nnwrap.graph import Tensor
 from nnwrap.graph.dims import unify
 from nnwrap.layers.layer import as_mask
+from nnwrap.layers.layouts import Layout
 from nnwrap.layers.spatial import Margin, Padding, Pair, SpatialLayer
 from nnwrap.ops import windows
 from nnwrap.ops.resize import BILINEAR
+
+
+def _average_layout(padding: Padding) -> Layout:
+    padded = padding not in ("valid", 0)
+    return Layout({}, cautions=["padding is left out of the mean, as with count_include_pad=False"] if padded else [])
 
 
 class _Pool2D(SpatialLayer):
@@ -21,7 +27,7 @@ class _Pool2D(SpatialLayer):
     padding: Padding = "valid"
 
     def build(self, x: Tensor) -> Tensor:
-        """Pool each window."""
+        """(batch, height, width, channels) to a smaller image, or channels first under NCHW."""
         self.channel_axis()
         padding = "same" if self.padding == "half" else self.padding
         return type(self).pool(x, self.pool_size, self.strides, padding, self.data_format)
@@ -38,6 +44,10 @@ class AveragePool2D(_Pool2D, aliases=("AvgPool2D",)):
 
     pool = ops.avg_pool2d
 
+    def torch_layout(self) -> Layout:
+        """It has no parameters, but PyTorch counts padding in the mean."""
+        return _average_layout(self.padding)
+
 
 class _Pool1D(SpatialLayer):
     pool: ClassVar[Callable[..., Tensor]]
@@ -46,7 +56,7 @@ class _Pool1D(SpatialLayer):
     padding: Literal["valid", "same"] | Margin = "valid"
 
     def build(self, x: Tensor) -> Tensor:
-        """Pool each window."""
+        """(batch, time, channels) to a shorter sequence, or channels first under NCHW."""
         if x.n_dim != 3:
             raise ShapeError(f"expected sequences of three axes, got shape {x.shape}")
         height = 2 if self.channel_axis() == 1 else 1
@@ -68,6 +78,10 @@ class AveragePool1D(_Pool1D, aliases=("AvgPool1D",)):
 
     pool = ops.avg_pool2d
 
+    def torch_layout(self) -> Layout:
+        """It has no parameters, but PyTorch counts padding in the mean."""
+        return _average_layout(self.padding)
+
 
 class _GlobalPool(SpatialLayer):
     def _prepared(self, x: Tensor, mask: Tensor | None) -> tuple[Tensor, list[int], Tensor | None]:
@@ -86,7 +100,7 @@ class GlobalAveragePool(_GlobalPool, aliases=("GlobalAveragePool1D", "GlobalAver
     """The mean of each channel over all positions, or over those where the input `mask` is true."""
 
     def build(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
-        """Pool."""
+        """(batch, ..., channels) to (batch, channels). `mask` has the shape of `x` without the channels."""
         x, axes, kept = self._prepared(x, mask)
         if kept is None:
             return ops.reduce_mean(x, axes)
@@ -98,7 +112,7 @@ class GlobalMaxPool(_GlobalPool, aliases=("GlobalMaxPool1D", "GlobalMaxPool2D"))
     """The largest value of each channel over all positions, or over those where the input `mask` is true."""
 
     def build(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
-        """Pool."""
+        """(batch, ..., channels) to (batch, channels). `mask` has the shape of `x` without the channels."""
         x, axes, kept = self._prepared(x, mask)
         if kept is None:
             return ops.reduce_max(x, axes)
@@ -112,7 +126,7 @@ class UpSampling2D(SpatialLayer, aliases=("Upsample",)):
     interpolation: Literal["nearest", "bilinear"] = "nearest"
 
     def build(self, x: Tensor) -> Tensor:
-        """Enlarge."""
+        """(batch, height, width, channels) to an image that is `size` times as tall and wide."""
         self.channel_axis()
         x = windows.image(x, self.data_format)
         factors = windows.pair(self.size, "size")

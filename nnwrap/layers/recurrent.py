@@ -1,7 +1,11 @@
 """Recurrent layers, on `scan`. Their gates are in PyTorch's order."""
 
+import re
+from collections.abc import Callable, Collection
 from dataclasses import KW_ONLY
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
+
+import numpy as np
 
 from nnwrap import ops
 from nnwrap.core.fields import Count
@@ -9,6 +13,7 @@ from nnwrap.errors import ConfigError, ShapeError
 from nnwrap.graph import Op, Size, Spec, Tensor, Variable, nested
 from nnwrap.layers.activations import ActivationName, activate
 from nnwrap.layers.layer import Layer, as_mask, known_size
+from nnwrap.layers.layouts import Layout, Stored
 from nnwrap.ops import lstm
 from nnwrap.ops.base import floating
 from nnwrap.ops.indexing import TAKE
@@ -23,6 +28,10 @@ def _first_rows(count: Size, most: int) -> Spec:
 
 # An op of its own, because the batch size may be known only at the call.
 _FIRST_ROWS = Op("carried_state", _first_rows, decompose=lambda count, most: ops.arange(count))
+
+
+# (state, projected input) -> the next state
+Cell = Callable[[list[Tensor], Tensor], list[Tensor]]
 
 
 class _Recurrent(Layer):
@@ -40,29 +49,32 @@ class _Recurrent(Layer):
         if self.carry_rows and self.direction != "forward":
             raise ConfigError("carry_rows needs direction: forward, since later batches come later in time")
 
-    def _cell(self, prefix: str, dtype: str) -> Any:
-        """The function (state, projected input) -> next state."""
+    def _cell(self, prefix: str, dtype: str) -> Cell:
+        """The function of one step, with its parameters made under `prefix`."""
         raise NotImplementedError
 
-    def _recurrent_weight(self, prefix: str, dtype: str) -> Any:
+    def _recurrent_weight(self, prefix: str, dtype: str) -> Tensor:
         shape = self.n_nodes, self.n_gates * self.n_nodes
-        return self.parameter(f"{prefix}recurrent_weight", shape, "Orthogonal", dtype)
+        weight: Tensor = self.parameter(f"{prefix}recurrent_weight", shape, "Orthogonal", dtype)
+        return weight
 
     def _memory(self, dtype: str) -> list[Variable]:
         names = self.state_names if self.carry_rows else ()
         shape = self.carry_rows, self.n_nodes
         return [self.parameter(name, shape, 0, dtype, trainable=False, role="carried") for name in names]
 
-    def _projection(self, prefix: str, x: Tensor) -> list[Any]:
+    def _projection(self, prefix: str, x: Tensor) -> tuple[Tensor, Tensor]:
         size = self.n_gates * self.n_nodes
         weight = self.parameter(f"{prefix}weight", (known_size(x), size), dtype=x.dtype)
-        return [weight, self.parameter(f"{prefix}bias", [size], 0, x.dtype)]
+        return weight, self.parameter(f"{prefix}bias", [size], 0, x.dtype)
 
-    def _scanned(self, x: Tensor, mask: Tensor | None, start: list[Tensor], prefix: str, reverse: bool) -> Any:
+    def _scanned(
+        self, x: Tensor, mask: Tensor | None, start: list[Tensor], prefix: str, reverse: bool
+    ) -> tuple[list[Tensor], Tensor]:
         projected = ops.linear(x, *self._projection(prefix, x))
         cell = self._cell(prefix, x.dtype)
 
-        def step(state: list[Tensor], inputs: Any) -> tuple[list[Tensor], Tensor]:
+        def step(state: list[Tensor], inputs: tuple[Tensor, Tensor]) -> tuple[list[Tensor], Tensor]:
             new = cell(state, inputs[0])
             if mask is None:
                 return new, new[0]
@@ -71,7 +83,9 @@ class _Recurrent(Layer):
 
         return ops.scan(step, start, (projected, mask), reverse=reverse)
 
-    def build(self, x: Tensor, mask: Tensor | None = None, initial_state: Any = None) -> Any:
+    def build(
+        self, x: Tensor, mask: Tensor | None = None, initial_state: object = None
+    ) -> Tensor | dict[str, Tensor | list[Tensor]]:
         """Run over (batch, time, width). Where `mask` (batch, time) is false, the state stays and the output is 0."""
         if x.n_dim != 3:
             raise ShapeError(f"expected shape (batch, time, width), got {x.shape}")
@@ -100,6 +114,31 @@ class _Recurrent(Layer):
         y = ops.concat(outputs, -1)
         return {"output": y, "state": states} if self.return_state else y
 
+    def torch_layout(self) -> Layout:
+        """That of PyTorch's module of the same name, or of its cell.
+
+        One module holds a whole stack there. Here its layers have the scopes rnn/l0, rnn/l1 and so on.
+        """
+        stack, _, last = self.full_scope.replace(".", "/").rpartition("/")
+        module, suffixes = (stack, [f"_{last}"]) if re.fullmatch(r"l\d+", last) else (None, ["_l0", ""])
+        own = [slot for slot in self.local_parameters() if slot.endswith(("weight", "bias"))]
+
+        def absent(held: Collection[str], strict: bool) -> dict[str, float]:
+            unbiased = held and not any(name.startswith("bias") for name in held)
+            return {slot: 0.0 for slot in own if unbiased and slot.endswith("bias")}
+
+        slots = {slot: [self._stored(slot, suffix) for suffix in suffixes] for slot in own}
+        return Layout(slots, module=module, absent=absent)
+
+    def _stored(self, slot: str, suffix: str) -> Stored:
+        suffix += "_reverse" if slot.startswith("backward/") else ""
+        side = "hh" if "recurrent_" in slot else "ih"
+        if slot.endswith("weight"):
+            return Stored(f"weight_{side}{suffix}", convert=np.transpose)
+        if "recurrent_bias" in self.local_parameters():
+            return Stored(f"bias_{side}{suffix}")
+        return Stored(f"bias_ih{suffix}", f"bias_hh{suffix}", convert=lambda a, b: a.astype(np.float64) + b)
+
 
 class RNN(_Recurrent, aliases=("SimpleRNN",)):
     """hidden = activation(x @ weight + bias + hidden @ recurrent_weight). See LSTM for the shared arguments."""
@@ -107,7 +146,7 @@ class RNN(_Recurrent, aliases=("SimpleRNN",)):
     n_gates = 1
     activation: ActivationName | None = "tanh"
 
-    def _cell(self, prefix: str, dtype: str) -> Any:
+    def _cell(self, prefix: str, dtype: str) -> Cell:
         weight = self._recurrent_weight(prefix, dtype)
         return lambda state, x: [activate(x + state[0] @ weight, self.activation)]
 
@@ -117,7 +156,7 @@ class GRU(_Recurrent):
 
     n_gates = 3
 
-    def _cell(self, prefix: str, dtype: str) -> Any:
+    def _cell(self, prefix: str, dtype: str) -> Cell:
         weight = self._recurrent_weight(prefix, dtype)
         bias = self.parameter(f"{prefix}recurrent_bias", [3 * self.n_nodes], 0, dtype)
 
@@ -139,11 +178,13 @@ class LSTM(_Recurrent):
 
     n_gates, state_names = 4, ("hidden", "cell")
 
-    def _cell(self, prefix: str, dtype: str) -> Any:
+    def _cell(self, prefix: str, dtype: str) -> Cell:
         weight = self._recurrent_weight(prefix, dtype)
         return lambda state, x: lstm.lstm_step(state, x, weight)[:2]
 
-    def _scanned(self, x: Tensor, mask: Tensor | None, start: list[Tensor], prefix: str, reverse: bool) -> Any:
+    def _scanned(
+        self, x: Tensor, mask: Tensor | None, start: list[Tensor], prefix: str, reverse: bool
+    ) -> tuple[list[Tensor], Tensor]:
         weights = [*self._projection(prefix, x), self._recurrent_weight(prefix, x.dtype)]
         if mask is not None or self.overrides("_cell") or any(weight.dtype != x.dtype for weight in weights):
             return super()._scanned(x, mask, start, prefix, reverse)

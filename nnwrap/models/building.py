@@ -16,7 +16,7 @@ from nnwrap.node.wiring import chain, make_io_node
 _MEMBERS = {Sequential: "layer_configs", Graph: "node_configs", Container: "model_configs"}
 
 
-def _input(config: Any, name: str) -> Any:
+def _input(config: object, name: str) -> Any:
     if isinstance(config, list | tuple):
         config = {"shape": config}
     if not isinstance(config, Mapping):
@@ -26,7 +26,7 @@ def _input(config: Any, name: str) -> Any:
     return remarked({"typename": "Input", "name": name, **config}, config)
 
 
-def _inputs(given: Any) -> Any:
+def _inputs(given: object) -> Any:
     if not isinstance(given, Mapping) or not given or given.keys() & {"shape", "dtype", "typename"}:
         return _input(given, "input")
     named = {}
@@ -36,7 +36,7 @@ def _inputs(given: Any) -> Any:
     return remarked(named, given)
 
 
-def _outputs(given: Any) -> Any:
+def _outputs(given: object) -> Any:
     if not (isinstance(given, list) and all(isinstance(each, str) for each in given)):
         return given
     if len(set(given)) < len(given):
@@ -44,7 +44,7 @@ def _outputs(given: Any) -> Any:
     return remarked({name: name for name in given}, given, dict(enumerate(given)))
 
 
-def expand(config: Mapping[str, Any]) -> Mapping[str, Any]:
+def expand(config: Mapping[str, object]) -> Mapping[str, Any]:
     """The long form of a model that is written with `input`, `layers` and `output`."""
     if "typename" in config:
         return config
@@ -62,7 +62,7 @@ def expand(config: Mapping[str, Any]) -> Mapping[str, Any]:
     return remarked(long | {"typename": typename.__name__, "args": remarked(args, config, keys)}, config)
 
 
-def _references(args: Mapping[str, Any], key: str, previous: Any = None) -> Any:
+def _references(args: Mapping[str, object], key: str, previous: object = None) -> Any:
     with located(where(args, key)):
         found = None if args.get(key) is None else make_io_node(args[key], previous)
         for leaf in (leaf for leaf in nested.leaves(found) if not isinstance(leaf, Tensor)):
@@ -86,7 +86,7 @@ def _parts(config: Any) -> tuple[Mapping[str, Any], type[Model], Mapping[str, An
         return config, cls, args
 
 
-def _members(args: Mapping[str, Any]) -> dict[str, Any]:
+def _members(args: Mapping[str, object]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for i, member in enumerate(read_item(args, "model_configs", list[Any])):
         with located(where(args["model_configs"], i)):
@@ -100,7 +100,7 @@ def _members(args: Mapping[str, Any]) -> dict[str, Any]:
     return found
 
 
-def _built(cls: type[Model], args: Mapping[str, Any]) -> Model:
+def _built(cls: type[Model], args: Mapping[str, object]) -> Model:
     name, x = read_item(args, "name", str | None), _references(args, "input_config")
     only = next(iter(x.values())) if isinstance(x, dict) and len(x) == 1 else x
     model: Model
@@ -126,7 +126,7 @@ def _built(cls: type[Model], args: Mapping[str, Any]) -> Model:
     return model
 
 
-def _model(config: Any) -> Model:
+def _model(config: object) -> Model:
     config, cls, args = _parts(config)
     chosen = {}
     for key in ("dtype", "conv_format"):
@@ -141,7 +141,7 @@ def _model(config: Any) -> Model:
     return model
 
 
-def is_model(config: Any) -> bool:
+def is_model(config: object) -> bool:
     """Whether a config is that of one model, rather than a list or dict of them."""
     if not isinstance(config, Mapping):
         return False
@@ -162,11 +162,11 @@ def _each_model(config: Any, action: Any) -> Any:
         return results if isinstance(config, Mapping) else list(results.values())
 
 
-def make_model(config: Any) -> Any:
+def make_model(config: object) -> Any:
     """Check a config and build its model. A list or dict of configs gives a list or dict of models."""
     tally = Tally()
 
-    def count(model: Any) -> None:
+    def count(model: object) -> None:
         _, cls, args = _parts(model)
         with located(where(model)):
             tally.add_model(args)

@@ -19,7 +19,7 @@ from nnwrap.ops import base, mode
 from nnwrap.ops.base import Operand
 
 
-def _tensors(tree: Any) -> list[Tensor]:
+def _tensors(tree: object) -> list[Tensor]:
     return [x for x in nested.leaves(tree) if isinstance(x, Tensor)]
 
 
@@ -70,7 +70,7 @@ class Model:
         """Apply the model to other inputs, nested like `input`, with the same parameters."""
         with standing_in(self._paired(x)) as table, mode.fixed_mode(training):
 
-            def moved(tree: Any) -> Any:
+            def moved(tree: object) -> Any:
                 return nested.mapped(lambda x: _moved(x, table) if isinstance(x, Tensor) else x, tree)
 
             for call in self.calls:
@@ -84,7 +84,7 @@ class Model:
 
     def apply(
         self,
-        inputs: Any,
+        inputs: object,
         parameters: Mapping[str, Operand] | None = None,
         state: Mapping[str, Operand] | None = None,
         training: bool = False,
@@ -100,7 +100,7 @@ class Model:
         replaced = self._paired(inputs)
         return applied(self.output, self.get_losses(), variables, replaced, [parameters, state], training, key)
 
-    def _paired(self, inputs: Any) -> dict[Tensor, Tensor]:
+    def _paired(self, inputs: object) -> dict[Tensor, Tensor]:
         """The tensor that stands for each of the model's own inputs."""
         if self.input is None:
             raise ConfigError("this model has no input, so it cannot be called")
@@ -175,7 +175,7 @@ class Sequential(Model):
             is_shape = isinstance(input, tuple | list) and not _tensors(input)
             self.build(Input(input, "input") if is_shape else input)
 
-    def add_layer(self, layer: Any) -> "Sequential":
+    def add_layer(self, layer: object) -> "Sequential":
         """Append a layer; if the model is built, build that too."""
         layer = ModelNode.from_config(layer)
         if self.input is not None:
@@ -183,7 +183,7 @@ class Sequential(Model):
         self.layers.append(layer)
         return self
 
-    def _extend(self, layers: list[ModelNode], x: Any, training: bool | None) -> None:
+    def _extend(self, layers: list[ModelNode], x: object, training: bool | None) -> None:
         scope = names.VariableScope(names.get_variable_scope().reuse, self.scope)
         with (
             self.namespace,
@@ -210,7 +210,7 @@ class Sequential(Model):
 class Graph(Model):
     """Nodes wired in any way. Given an `output`, it finds the nodes that lead to it."""
 
-    def __init__(self, input: Any = None, output: Any = None, name: str | None = None) -> None:
+    def __init__(self, input: object = None, output: object = None, name: str | None = None) -> None:
         super().__init__(name)
         self.input, self.output = input, output
         self._complete = False
@@ -225,7 +225,7 @@ class Graph(Model):
     def _is_listed(self) -> bool:
         return self._complete or (self.input is None and self.output is None)
 
-    def set_calls(self, calls: list[Call], output: Any) -> None:
+    def set_calls(self, calls: list[Call], output: object) -> None:
         """Make these its only calls, as a model file does. Any others behind `output` belong to other models."""
         self._calls, self.output, self._complete = calls, output, True
 
@@ -261,7 +261,7 @@ class Container(Model):
         self.models: dict[str, Model] = {}
 
     def add_model(self, name: str, model: Model) -> "Container":
-        """Add a member."""
+        """Add a model under a name of its own, and return the Container."""
         if self.models.setdefault(name, model) is not model:
             raise ConfigError(f"this Container already has a model named {name!r}")
         return self

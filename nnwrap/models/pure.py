@@ -52,7 +52,7 @@ def _keys(key: Operand) -> dict[Tensor, Tensor]:
 
 
 def applied(
-    outputs: Any,
+    outputs: object,
     losses: Sequence[Tensor],
     variables: Sequence[Variable],
     inputs: Mapping[Tensor, Tensor],

@@ -11,7 +11,7 @@ from nnwrap.node import Call
 _HEADER = ("Layer", "Type", "Output shape", "Parameters")
 
 
-def shapes_of(tree: Any) -> str:
+def shapes_of(tree: object) -> str:
     """The shape of each tensor in a nest."""
     paths = nested.paths(tree)
     return ", ".join(f"{key}{key and ': '}{x.shape}" for key, x in paths.items() if isinstance(x, Tensor))

@@ -34,8 +34,8 @@ class _Writer:
         self.known[x] = {"typename": "Input", "name": name, "reuse": True}
         return {"typename": "Input", "args": {"name": name, "shape": list(x.shape), "dtype": x.dtype}}
 
-    def reference(self, tree: Any, is_input: bool = False) -> Any:
-        def one(x: Any) -> Any:
+    def reference(self, tree: object, is_input: bool = False) -> Any:
+        def one(x: object) -> Any:
             if not isinstance(x, Tensor | bool | int | float):
                 raise ConfigError(f"a file can pass a layer only tensors and numbers, not {shown(x)}. Make it a field.")
             if not isinstance(x, Tensor):
@@ -88,7 +88,7 @@ class _Writer:
             self.known[y] = {"typename": "Tensor", "name": names.join(scope, path)}
         self.outputs[scope] += 1
 
-    def wiring(self, call: Call, previous: Any) -> Any:
+    def wiring(self, call: Call, previous: object) -> Any:
         by_name = call.kwargs or any(x is None for x in call.args)  # a list cannot leave an input out
         if not by_name and call.training is None:
             return None if len(call.args) == 1 and call.args[0] is previous else self.reference(call.args)
@@ -100,7 +100,7 @@ class _Writer:
             raise ConfigError(f"{call.node.full_scope} was called with a list and keywords too. Use only one of them.")
         return self.reference(dict(zip(parameters, call.args, strict=False)) | call.kwargs | mode)
 
-    def node(self, call: Call, previous: Any) -> dict[str, Any]:
+    def node(self, call: Call, previous: object) -> dict[str, Any]:
         node, scope = call.node, call.node.full_scope
         inputs, again = self.wiring(call, previous), node in self.written
         if again or scope in self.claimed:  # layers with an empty scope share the one around them
@@ -169,7 +169,7 @@ def model_config(model: BuiltModel) -> dict[str, Any]:
 
 
 class _Dumper(yaml.SafeDumper):
-    def ignore_aliases(self, data: Any) -> bool:
+    def ignore_aliases(self, data: object) -> bool:
         return True
 
     def represent_text(self, text: str) -> Any:
@@ -185,6 +185,6 @@ class _Dumper(yaml.SafeDumper):
 _Dumper.add_representer(str, _Dumper.represent_text)
 
 
-def to_yaml(config: Any) -> str:
+def to_yaml(config: object) -> str:
     """A config as the text of a model file."""
     return yaml.dump(config, Dumper=_Dumper, sort_keys=False, default_flow_style=None, allow_unicode=True, width=110)

@@ -11,7 +11,7 @@ from nnwrap.graph import names, nested
 from nnwrap.node.record import Call, NodeT, Record, Recorded
 
 
-def _is_new(value: Any) -> bool:
+def _is_new(value: object) -> bool:
     """Whether this is a node that some `build` has constructed, and that has not been called."""
     return hasattr(value, "build_record") and value.build_record.maker is not None and not value.build_record.calls
 

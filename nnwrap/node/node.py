@@ -61,7 +61,7 @@ class ModelNode(Component, abstract=True):
             )
         super().__init_subclass__(**options)
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, *args: object, **kwargs: object) -> None:
         n_positional = sum(field.positional for field in self.fields().values())
         if len(args) == n_positional + 1 and isinstance(args[-1], str) and "scope" not in kwargs:
             args, kwargs = args[:-1], kwargs | {"scope": args[-1]}  # it may follow all the others
@@ -105,7 +105,7 @@ class ModelNode(Component, abstract=True):
         """The inputs that a call takes."""
         return _inputs_of(cls.build)
 
-    def _bound(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
+    def _bound(self, args: Sequence[object], kwargs: Mapping[str, object]) -> Sequence[Any]:
         try:
             bound = self.signature().bind(*args, **kwargs)
         except TypeError as error:
@@ -146,7 +146,7 @@ class ModelNode(Component, abstract=True):
             parent.current.updates += call.updates
         return call.output
 
-    def _published(self, output: Any) -> Any:
+    def _published(self, output: object) -> Any:
         tensors, scope = names.get_namespace().stores["tensor"], names.get_variable_scope().name
         number = len(self.build_record.calls)
         while names.join(scope, numbered("output", number)) in tensors:
@@ -159,7 +159,7 @@ class ModelNode(Component, abstract=True):
         return nested.like(output, [base.named(attach(x), path) for path, x in paths.items()])
 
     def parameter(
-        self, slot: str, shape: Sequence[Any], initializer: Any = None, dtype: Any = None, **options: Any
+        self, slot: str, shape: Sequence[Any], initializer: Any = None, dtype: DTypeLike | None = None, **options: Any
     ) -> Any:
         """The variable in `slot`, made in the first call. `options` are `make_variable`'s."""
         record = self.build_record
@@ -177,7 +177,7 @@ class ModelNode(Component, abstract=True):
             record.variables[found] = None
         return found
 
-    def _new_variable(self, slot: str, shape: Sequence[int], dtype: DTypeLike | None, **options: Any) -> Variable:
+    def _new_variable(self, slot: str, shape: Sequence[int], dtype: DTypeLike | None, **options: object) -> Variable:
         options.setdefault("role", "parameter" if options.get("trainable", True) else "state")
         if not self.build_record.frozen or options["role"] == "carried":
             return get_variable(slot, shape, dtype, **options)
@@ -185,7 +185,7 @@ class ModelNode(Component, abstract=True):
         self.build_record.frozen_variables.add(variable)
         return variable
 
-    def state(self, slot: str, shape: Sequence[Any], initializer: Any = 0, dtype: Any = None) -> Any:
+    def state(self, slot: str, shape: Sequence[Any], initializer: Any = 0, dtype: DTypeLike | None = None) -> Any:
         """A variable that is saved but not trained. See `update`."""
         return self.parameter(slot, shape, initializer, dtype, trainable=False)
 

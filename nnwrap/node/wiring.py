@@ -61,7 +61,7 @@ def _by_name(name: str) -> Any:
     raise ConfigError(f"nothing earlier is named {name!r}. Name a layer with `scope`. {hint}")
 
 
-def _long_form(config: Mapping[str, Any]) -> Any:
+def _long_form(config: Mapping[str, object]) -> Any:
     kind, namespace = read_item(config, "typename", _Kind), names.get_namespace()
     if kind == "Input" and not read_item(config, "reuse", bool, False):
         if "args" in config:
@@ -81,7 +81,7 @@ def _long_form(config: Mapping[str, Any]) -> Any:
     return value
 
 
-def _resolved(config: Any, previous: Any) -> Any:
+def _resolved(config: object, previous: object) -> Any:
     with located(where(config)):
         if isinstance(config, str):
             return PREVIOUS if config == PREVIOUS and previous is not None else _Found(_by_name(config))
@@ -113,7 +113,7 @@ def _current(resolved: Any, previous: Any) -> Any:
         return nested.mapped(one, resolved)
 
 
-def make_io_node(config: Any, previous: Any = None) -> Any:
+def make_io_node(config: object, previous: object = None) -> Any:
     """What a reference stands for. Lists and dicts of references give lists and dicts.
 
     A plain word names an input, an earlier layer's scope, a tensor or a variable, nearest scope first.
@@ -121,7 +121,7 @@ def make_io_node(config: Any, previous: Any = None) -> Any:
     return _current(_resolved(config, previous), previous)
 
 
-def make_node(config: Any) -> ModelNode:
+def make_node(config: object) -> ModelNode:
     """A layer, cost or optimizer from its config. One with an `input_config` is built at once."""
     node = ModelNode.from_config(config)
     if node.build_record.input_config is not None:
@@ -158,7 +158,7 @@ def _arguments(node: ModelNode, inputs: Any, previous: Any) -> tuple[list[Any], 
     return [], inputs
 
 
-def connect(node: ModelNode, previous: Any, training: bool | None = None) -> Call:
+def connect(node: ModelNode, previous: object, training: bool | None = None) -> Call:
     """Call a node on what its references stand for, or else on `previous`."""
     record, config = node.build_record, node.build_record.input_config
     with located(record.where, names.join(names.get_variable_scope().name, node.scope or type(node).__name__)):
@@ -185,7 +185,7 @@ def connect(node: ModelNode, previous: Any, training: bool | None = None) -> Cal
     return node.build_record.calls[-1]  # the call may have joined it to an earlier node
 
 
-def chain(nodes: Sequence[ModelNode], x: Any, training: bool | None = None) -> tuple[list[Call], Any]:
+def chain(nodes: Sequence[ModelNode], x: object, training: bool | None = None) -> tuple[list[Call], Any]:
     """Build nodes in turn, each on the last layer's output. Returns their calls, and that output."""
     calls = []
     for node in nodes:

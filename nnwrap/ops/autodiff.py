@@ -71,7 +71,7 @@ def has_modes(outputs: Sequence[Tensor]) -> bool:
     )
 
 
-def gradients(y: Tensor, wrt: Any, upstream: base.Operand = None) -> Any:
+def gradients(y: Tensor, wrt: object, upstream: base.Operand = None) -> Any:
     """The gradient of the scalar `y` for each tensor in `wrt`, nested alike; None where none reaches.
 
     With `upstream`, `y` may have any shape, and this is the gradient of sum(y * upstream).
@@ -110,7 +110,7 @@ def gradient_pairs(
     return [(found.get(x), x) for x in variables]
 
 
-def compute_gradient(loss: Tensor, wrt: Any) -> list[tuple[Tensor | None, Variable]]:
+def compute_gradient(loss: Tensor, wrt: object) -> list[tuple[Tensor | None, Variable]]:
     """(gradient, variable) pairs. The gradient is None for a frozen or unconnected variable."""
     variables = list(dict.fromkeys(nested.leaves(wrt)))
     return gradient_pairs(loss, variables, {x for x in variables if not isinstance(x, Variable) or x.trainable})

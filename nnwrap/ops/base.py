@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from nnwrap.core import dtypes, settings
 from nnwrap.errors import ShapeError
@@ -102,7 +103,7 @@ def named(x: Tensor, name: str | None) -> Tensor:
     return x if name is None else IDENTITY(x).register(name)
 
 
-def constant(value: Any, dtype: Any = None, name: str | None = None) -> Tensor:
+def constant(value: object, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
     """A fixed value. Without `dtype`, floats take the default dtype and Python integers are int64."""
     if dtype is None:
         try:
@@ -125,7 +126,7 @@ def as_tensor(x: Operand, dtype: str | None = None) -> Tensor:
     return cast(SIZE(size=x), dtype or "int64") if isinstance(x, Dim) else constant(x, dtype)
 
 
-def cast(x: Operand, dtype: Any, name: str | None = None) -> Tensor:
+def cast(x: Operand, dtype: DTypeLike, name: str | None = None) -> Tensor:
     """Convert to another dtype. Floats become integers by dropping the fraction; they saturate, and NaN is 0."""
     dtype = dtypes.name_of(dtype)
     if not isinstance(x, Tensor):  # not by way of the default float dtype, which may be narrower
@@ -245,30 +246,30 @@ def summed(x: Tensor, axes: tuple[int, ...], keep: bool = False) -> Tensor:
     return cast(total, x.dtype) if x.dtype in dtypes.FLOATS else total
 
 
-def full(shape: Shape, value: Operand, dtype: Any = None, name: str | None = None) -> Tensor:
+def full(shape: Shape, value: Operand, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
     """A tensor filled with `value`."""
-    dtype = dtype and dtypes.name_of(dtype)
-    fill = as_tensor(value, dtype)
-    return broadcast_to(cast(fill, dtype or fill.dtype), shape, name)
+    wanted = None if dtype is None else dtypes.name_of(dtype)
+    fill = as_tensor(value, wanted)
+    return broadcast_to(cast(fill, wanted or fill.dtype), shape, name)
 
 
-def zeros(shape: Shape, dtype: Any = None, name: str | None = None) -> Tensor:
+def zeros(shape: Shape, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
     """A tensor of zeros."""
     return full(shape, 0.0, dtype, name)
 
 
-def ones(shape: Shape, dtype: Any = None, name: str | None = None) -> Tensor:
+def ones(shape: Shape, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
     """A tensor of ones."""
     return full(shape, 1.0, dtype, name)
 
 
-def zeros_like(x: Operand, dtype: Any = None, name: str | None = None) -> Tensor:
+def zeros_like(x: Operand, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
     """Zeros with the shape and dtype of `x`."""
     x = as_tensor(x)
     return zeros(x.dims, dtype or x.dtype, name)
 
 
-def ones_like(x: Operand, dtype: Any = None, name: str | None = None) -> Tensor:
+def ones_like(x: Operand, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
     """Ones with the shape and dtype of `x`."""
     x = as_tensor(x)
     return ones(x.dims, dtype or x.dtype, name)

@@ -60,13 +60,13 @@ def cond(condition: base.Operand, if_true: Callable[[], Any], if_false: Callable
     return nested.mapped(chosen, first, second)
 
 
-def while_loop(condition: Callable[[Any], Any], body: Callable[[Any], Any], init: Any, max_iterations: int) -> Any:
+def while_loop(condition: Callable[[Any], Any], body: Callable[[Any], Any], init: object, max_iterations: int) -> Any:
     """Repeat `state = body(state)` while `condition(state)` holds, and return the last state.
 
     It costs `max_iterations` steps. If the condition still holds after them, the run fails.
     """
 
-    def step(state: Any, _: None) -> tuple[Any, None]:
+    def step(state: object, _: None) -> tuple[Any, None]:
         return cond(condition(state), lambda: body(state), lambda: state), None
 
     last, _ = scan(step, init, length=base.whole(max_iterations, "max_iterations", 0))

@@ -1,7 +1,6 @@
 """Conditions that a run must meet. When one fails, the run raises and changes no variable."""
 
 import math
-from typing import Any
 
 from nnwrap.core import dtypes
 from nnwrap.errors import ShapeError
@@ -78,7 +77,7 @@ def checked_weights(x: Tensor, what: str) -> Tensor:
 
 
 def checked(
-    x: Tensor, ok: Tensor, message: str, shown: Tensor | None = None, last: int | Dim = 0, **attrs: Any
+    x: Tensor, ok: Tensor, message: str, shown: Tensor | None = None, last: int | Dim = 0, **attrs: object
 ) -> Tensor:
     """`x`, provided that all of `ok` is true."""
     return CHECK(x, *aligned(ok, ok if shown is None else shown), message=message, last=last, **attrs)

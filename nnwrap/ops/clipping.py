@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
 from nnwrap.core import dtypes
 from nnwrap.errors import ConfigError
-from nnwrap.graph import Tensor, nested
+from nnwrap.graph import Tensor, Variable, nested
 from nnwrap.ops import base
 from nnwrap.ops.arithmetic import sqrt, square
 from nnwrap.ops.base import Axes, Operand, cast, named
@@ -17,7 +16,7 @@ from nnwrap.ops.logic import where
 from nnwrap.ops.reductions import reduce_sum
 from nnwrap.ops.rows import as_rows
 
-Pairs = Sequence[tuple[Tensor | None, Any]]
+Pairs = Sequence[tuple[Tensor | None, Variable]]
 
 
 def _by_row(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
@@ -69,11 +68,11 @@ def clip_by_norm(tensor: Operand, clip_norm: Operand, axes: Axes = None, name: s
     return named(_by_row(clipped, x) if apart else clipped(x), name)
 
 
-def _total_squares(tensors: Any) -> Tensor:
+def _total_squares(tensors: object) -> Tensor:
     return base.floating(sum(_squares(base.floating(x)) for x in nested.leaves(tensors)))
 
 
-def global_norm(tensors: Any, name: str | None = None) -> Tensor:
+def global_norm(tensors: object, name: str | None = None) -> Tensor:
     """The L2 norm of all the values in nested tensors. None is passed over."""
     return sqrt(_total_squares(tensors), name)
 

@@ -16,7 +16,7 @@ from nnwrap.ops import base, shapes, windows
 from nnwrap.ops.base import Operand, reshaped
 from nnwrap.ops.linalg import MATMUL, swapped
 from nnwrap.ops.shapes import Padding
-from nnwrap.ops.windows import FOLD, UNFOLD, Pair, Sizes, around, pair
+from nnwrap.ops.windows import FOLD, UNFOLD, PaddingLike, Pair, Sizes, around, pair
 
 UNPADDED = ((0, 0), (0, 0))
 
@@ -67,7 +67,7 @@ def is_depthwise(groups: int, *tensors: Tensor) -> bool:
     return groups > 1 and all(x.dims[3] == groups for x in tensors)
 
 
-def _cells(x: Tensor, size: Dims, window: Dims, padding: Padding, strides: Pair, dilation: Pair, **_: Any) -> Any:
+def _cells(x: Tensor, size: Dims, window: Dims, padding: Padding, strides: Pair, dilation: Pair, **_: object) -> Any:
     """For each place in the window, what it sees at all `size` positions. Matrices of one column would be slow."""
     x, shape = shapes.padded(x, around(padding)), (x.dims[0], *size, x.dims[3])
     return {
@@ -103,7 +103,7 @@ def _conv_input(g: Tensor, filters: Tensor, size: Dims, padding: Padding, groups
     return shapes.unpadded(x, around(padding), (g.dims[0], *size, channels))
 
 
-def _filter_spec(x: Tensor, g: Tensor, window: Dims, groups: int, **_: Any) -> Spec:
+def _filter_spec(x: Tensor, g: Tensor, window: Dims, groups: int, **_: object) -> Spec:
     return (*window, x.dims[3] // groups, g.dims[3]), x.dtype
 
 
@@ -173,7 +173,7 @@ def conv2d(
     x: Operand,
     filters: Operand,
     strides: Sizes = 1,
-    padding: Any = "valid",
+    padding: PaddingLike = "valid",
     dilation: Sizes = 1,
     groups: int = 1,
     data_format: str | None = None,
@@ -194,7 +194,7 @@ def conv2d_transpose(
     x: Operand,
     filters: Operand,
     strides: Sizes = 1,
-    padding: Any = "valid",
+    padding: PaddingLike = "valid",
     dilation: Sizes = 1,
     groups: int = 1,
     output_size: Sequence[Size] | None = None,
@@ -226,7 +226,7 @@ def conv1d(
     x: Operand,
     filters: Operand,
     stride: int = 1,
-    padding: Any = "valid",
+    padding: str | int | Sequence[int] = "valid",
     dilation: int = 1,
     groups: int = 1,
     data_format: str | None = None,
@@ -237,8 +237,8 @@ def conv1d(
     if x.n_dim != 3 or filters.n_dim != 3:
         raise ShapeError(f"expected sequences and filters of three axes, got shapes {x.dims} and {filters.dims}")
     if str(padding).lower() == "causal":
-        padding = ((filters.dims[0] - 1) * dilation, 0)
-    padding = padding if isinstance(padding, str) else (0, padding)
+        padding = ((filters.shape[0] - 1) * dilation, 0)
+    margins: PaddingLike = padding if isinstance(padding, str) else (0, padding)
     height = 2 if windows.channel_axis(data_format) == 1 else 1
     x, filters = shapes.expand_dims(x, height), shapes.expand_dims(filters, 0)
-    return shapes.squeeze(conv2d(x, filters, (1, stride), padding, (1, dilation), groups, data_format), height, name)
+    return shapes.squeeze(conv2d(x, filters, (1, stride), margins, (1, dilation), groups, data_format), height, name)

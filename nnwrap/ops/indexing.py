@@ -1,6 +1,6 @@
 """Reading values by position: gather, one-hot rows, sorting and `x[...]`."""
 
-from typing import Any
+from numpy.typing import DTypeLike
 
 from nnwrap.core import dtypes, settings
 from nnwrap.errors import ShapeError
@@ -131,7 +131,12 @@ def hot(index: Tensor, size: Size) -> Tensor:
 
 
 def one_hot(
-    var: Operand, n_classes: Size, dtype: Any = None, on_value: float = 1, off_value: float = 0, name: str | None = None
+    var: Operand,
+    n_classes: Size,
+    dtype: DTypeLike | None = None,
+    on_value: float = 1,
+    off_value: float = 0,
+    name: str | None = None,
 ) -> Tensor:
     """Rows along a new last axis, on at each index. -1 gives a row that is all off."""
     [size], dtype = base.sizes(n_classes), dtypes.name_of(dtype or settings.get_dtype())
@@ -176,7 +181,7 @@ def _span(part: slice, size: Size) -> tuple[Size, Size, int]:
         raise ShapeError("a slice's step cannot be 0")
     low, high = (0, size) if step > 0 else (-1, size - 1)
 
-    def clamped(bound: Any, default: Size) -> Size:
+    def clamped(bound: object, default: Size) -> Size:
         if bound is None:
             return default
         if isinstance(bound, Dim):
@@ -192,7 +197,7 @@ def _span(part: slice, size: Size) -> tuple[Size, Size, int]:
     return start + larger(count - 1, 0) * step + (1 - smaller(count, 1)), count, step
 
 
-def index(x: Tensor, key: Any) -> Tensor:
+def index(x: Tensor, key: object) -> Tensor:
     """x[key], with ints, slices, None, ... and at most one integer tensor or list, as in NumPy."""
     parts = list(key) if isinstance(key, tuple) else [key]
     if any(isinstance(part, bool) or getattr(part, "dtype", None) == "bool" for part in parts):

@@ -31,7 +31,7 @@ class Body:
     n_carries: int
     n_slices: int
 
-    def split(self, items: Sequence[Any]) -> tuple[list[Any], list[Any], list[Any]]:
+    def split(self, items: Sequence[object]) -> tuple[list[Any], list[Any], list[Any]]:
         """One item per input, as those of the carries, the slices and the captured values."""
         end = self.n_carries + self.n_slices
         return list(items[: self.n_carries]), list(items[self.n_carries : end]), list(items[end:])
@@ -74,7 +74,7 @@ def with_checks(
 
 
 def _looped(
-    carries: dict[Tensor, Tensor], slices: dict[Tensor, Tensor], outputs: list[Tensor], older: Older, **attrs: Any
+    carries: dict[Tensor, Tensor], slices: dict[Tensor, Tensor], outputs: list[Tensor], older: Older, **attrs: object
 ) -> list[Tensor]:
     """Close a body, built on the keys of `carries` and `slices`, into a scan over their values."""
     varying = {*carries, *slices}
@@ -185,8 +185,8 @@ def _carried(old: Tensor, new: base.Operand) -> Tensor:
 
 def scan(
     step: Callable[[Any, Any], tuple[Any, Any]],
-    init: Any,
-    xs: Any = None,
+    init: object,
+    xs: object = None,
     length: Size | None = None,
     reverse: bool = False,
 ) -> tuple[Any, Any]:

@@ -26,7 +26,7 @@ def custom(
         dims, dtype = (shape or base.same_spec)(*inputs, **options)
         return base.sizes(dims), dtypes.name_of(dtype)
 
-    def differentiate(g: Tensor, y: Tensor, *inputs: Tensor, **options: Any) -> list[Tensor | None]:
+    def differentiate(g: Tensor, y: Tensor, *inputs: Tensor, **options: object) -> list[Tensor | None]:
         if gradient is None:
             raise ConfigError(f"the custom op {name!r} has no gradient. Give it one, or use ops.stop_gradient.")
         parts = gradient(g, y, *inputs, **options)

@@ -1,7 +1,6 @@
 """The largest or mean value of each window of an image."""
 
 import math
-from typing import Any
 
 from nnwrap.errors import ShapeError
 from nnwrap.graph import Dims, Op, Spec, Tensor
@@ -11,7 +10,7 @@ from nnwrap.ops.base import Operand, reshaped
 from nnwrap.ops.indexing import hot
 from nnwrap.ops.logic import where
 from nnwrap.ops.reductions import argmax, reduce_max, reduce_sum
-from nnwrap.ops.windows import FOLD, UNFOLD, Pair, Sizes
+from nnwrap.ops.windows import FOLD, UNFOLD, PaddingLike, Pair, Sizes
 
 _DENSE = (1, 1)
 
@@ -59,7 +58,7 @@ SUM_POOL = Op(
 )
 
 
-def _pooled(op: Op, x: Tensor, size: Sizes, strides: Sizes | None, padding: Any, fill: float) -> Tensor:
+def _pooled(op: Op, x: Tensor, size: Sizes, strides: Sizes | None, padding: PaddingLike, fill: float) -> Tensor:
     window = windows.pair(size, "the pool size")
     steps = window if strides is None else windows.pair(strides, "strides")
     ends = windows.margins(padding, x.dims[1:3], window, steps)
@@ -72,7 +71,7 @@ def max_pool2d(
     x: Operand,
     size: Sizes = 2,
     strides: Sizes | None = None,
-    padding: Any = "valid",
+    padding: PaddingLike = "valid",
     data_format: str | None = None,
     name: str | None = None,
 ) -> Tensor:
@@ -85,7 +84,7 @@ def avg_pool2d(
     x: Operand,
     size: Sizes = 2,
     strides: Sizes | None = None,
-    padding: Any = "valid",
+    padding: PaddingLike = "valid",
     data_format: str | None = None,
     name: str | None = None,
 ) -> Tensor:

@@ -5,9 +5,9 @@ The generator is from Steele, Lea and Flood, "Fast splittable pseudorandom numbe
 
 import hashlib
 import math
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from nnwrap.core import dtypes, settings
 from nnwrap.errors import ConfigError, ShapeError
@@ -92,7 +92,7 @@ def _bits(shape: Shape, seed: int | None) -> Tensor:
     return RANDOM_BITS(next_key(seed), shape=base.sizes(shape))
 
 
-def _float_dtype(dtype: Any) -> str:
+def _float_dtype(dtype: DTypeLike | None) -> str:
     name = dtypes.name_of(dtype or settings.get_dtype())
     if name not in dtypes.FLOATS:
         raise ShapeError(f"this draw needs a float dtype, got {name}. For integers, use random_integers.")
@@ -108,7 +108,7 @@ def random_uniform(
     shape: Shape,
     low: Operand = 0,
     high: Operand = 1,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     seed: int | None = None,
     name: str | None = None,
 ) -> Tensor:
@@ -120,7 +120,7 @@ def random_normal(
     shape: Shape,
     mean: Operand = 0,
     std: Operand = 1,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     seed: int | None = None,
     name: str | None = None,
 ) -> Tensor:

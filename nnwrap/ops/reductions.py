@@ -3,7 +3,8 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+
+from numpy.typing import DTypeLike
 
 from nnwrap.core import dtypes
 from nnwrap.errors import ShapeError
@@ -54,7 +55,7 @@ CUMSUM = Op(
 
 
 def reduce_sum(
-    var: Operand, axis: Axes = None, keep_dims: bool = False, dtype: Any = None, name: str | None = None
+    var: Operand, axis: Axes = None, keep_dims: bool = False, dtype: DTypeLike | None = None, name: str | None = None
 ) -> Tensor:
     """The sum over some axes, or all. Integers and bools are summed as int64."""
     x = as_tensor(var) if dtype is None else cast(var, dtype)
@@ -63,7 +64,7 @@ def reduce_sum(
 
 
 def reduce_mean(
-    var: Operand, axis: Axes = None, keep_dims: bool = False, dtype: Any = None, name: str | None = None
+    var: Operand, axis: Axes = None, keep_dims: bool = False, dtype: DTypeLike | None = None, name: str | None = None
 ) -> Tensor:
     """The mean over some axes, or all. The mean of integers is a float."""
     x = as_tensor(var) if dtype is None else cast(var, dtype)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from nnwrap.core import dtypes, settings
 from nnwrap.errors import ShapeError
@@ -41,7 +42,7 @@ def unslice(g: Tensor, shape: Dims, starts: Dims, steps: tuple[int, ...]) -> Ten
     return padded(g, tuple((a, n - a - m) for a, n, m in zip(starts, shape, g.dims, strict=True)))
 
 
-def _pad_spec(x: Tensor, padding: Padding, value: Any) -> Spec:
+def _pad_spec(x: Tensor, padding: Padding, value: object) -> Spec:
     # A margin such as 10 - n may turn out negative at the call.
     return tuple(n + sum(base.sizes(ends)) for n, ends in zip(x.dims, padding, strict=True)), x.dtype
 
@@ -178,7 +179,7 @@ def slice_axis(x: Tensor, axis: int, start: Size, size: Size) -> Tensor:
     return sliced(x, with_size((0,) * x.n_dim, axis, start), with_size(x.dims, axis, size), (1,) * x.n_dim)
 
 
-def padded(x: Tensor, padding: Padding, value: Any = 0) -> Tensor:
+def padded(x: Tensor, padding: Padding, value: object = 0) -> Tensor:
     """`x` with a pair of margins on every axis."""
     return x if all(pair == (0, 0) for pair in padding) else PAD(x, padding=padding, value=value)
 
@@ -247,7 +248,9 @@ def repeat(x: Operand, count: int | Dim, axis: int, name: str | None = None) -> 
     return named(reshaped(copies, with_size(x.dims, axis, x.dims[axis] * count)), name)
 
 
-def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None, name: str | None = None) -> Tensor:
+def arange(
+    start: Any, stop: Any = None, step: Any = 1, dtype: DTypeLike | None = None, name: str | None = None
+) -> Tensor:
     """Evenly spaced values, as `range` gives. The bounds are numbers or unknown sizes, not tensors."""
     start, stop = (0, start) if stop is None else (start, stop)
     if any(isinstance(bound, Tensor) for bound in (start, stop, step)) or step == 0:

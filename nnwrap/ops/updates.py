@@ -1,7 +1,6 @@
 """Operations on sets of variables: groups, rows, assertions and copies."""
 
 from itertools import takewhile
-from typing import Any
 
 from nnwrap.core import dtypes
 from nnwrap.errors import ConfigError, ShapeError, listed, suggest
@@ -22,7 +21,7 @@ def assignable(variable: Variable, value: Operand) -> Tensor:
     return fitted(tensor, variable, variable.dims)
 
 
-def group(*operations: Any, name: str | None = None) -> Operation:
+def group(*operations: object, name: str | None = None) -> Operation:
     """One Operation that does all of the given ones, which may be nested."""
     return Operation(operations, name)
 
@@ -32,7 +31,7 @@ def assertion(condition: Operand, message: str = "an assertion failed", name: st
     return Operation([], name, needs=[check(0, condition, message)])
 
 
-def _variables(tree: Any) -> list[Variable]:
+def _variables(tree: object) -> list[Variable]:
     found = nested.leaves(tree)
     for other in (x for x in found if not isinstance(x, Variable)):
         raise ConfigError(f"expected variables, got {other!r:.80}")
@@ -44,7 +43,7 @@ def as_selection(rows: Operand) -> Tensor:
     return base.as_tensor(rows, "int64" if isinstance(rows, list | tuple) and not rows else None)
 
 
-def assign_rows(variables: Any, rows: Operand, values: Any, name: str | None = None) -> Operation:
+def assign_rows(variables: object, rows: Operand, values: object, name: str | None = None) -> Operation:
     """Set some rows in each of nested variables.
 
     `rows` holds indices, with one value for each, or is a bool mask, with one value for every row.
@@ -66,7 +65,7 @@ def assign_rows(variables: Any, rows: Operand, values: Any, name: str | None = N
     return Operation(nested.mapped(assign, variables, values), name)
 
 
-def reset_rows(variables: Any, rows: Operand, value: float = 0, name: str | None = None) -> Operation:
+def reset_rows(variables: object, rows: Operand, value: float = 0, name: str | None = None) -> Operation:
     """Fill some rows, chosen by index or by a bool mask, in each of nested variables."""
     return assign_rows(variables, rows, value, name)
 
@@ -90,7 +89,7 @@ def _in_scope(scope: str) -> dict[str, Variable]:
     raise ConfigError(f"there are no variables in the scope {scope!r}. {suggest(scope, known)}")
 
 
-def _by_local_name(source: Any) -> dict[str, Variable]:
+def _by_local_name(source: object) -> dict[str, Variable]:
     if isinstance(source, str):
         return _in_scope(source)
     if hasattr(source, "local_parameters"):
@@ -101,7 +100,7 @@ def _by_local_name(source: Any) -> dict[str, Variable]:
     return {"/".join(v.name.split("/")[shared:]): v for v in variables}
 
 
-def _paired(source: Any, target: Any) -> list[tuple[Variable, Variable]]:
+def _paired(source: object, target: object) -> list[tuple[Variable, Variable]]:
     a, b = ({key: v for key, v in _by_local_name(side).items() if not v.carried} for side in (source, target))
     if a and a.keys() == b.keys():
         return [(a[key], b[key]) for key in a]
@@ -122,7 +121,9 @@ def _moved(target: Variable, source: Variable, tau: Operand) -> Tensor:
     return moved if moved.dtype == target.dtype else stochastic_cast(moved, target.dtype)
 
 
-def build_sync_op(source_vars: Any, target_vars: Any, tau: Operand = None, name: str | None = "sync") -> Operation:
+def build_sync_op(
+    source_vars: object, target_vars: object, tau: Operand = None, name: str | None = "sync"
+) -> Operation:
     """Copy variables, or move each target by the fraction `tau` towards its source.
 
     Each side is a scope's name, a model, a layer or a list. They are matched by their names within their own

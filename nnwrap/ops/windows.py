@@ -17,6 +17,9 @@ Pair = tuple[int, int]
 Sizes = int | Sequence[int]
 
 
+PaddingLike = str | int | Sequence[int | Sequence[int]]  # valid, same, full, a number, two numbers or two pairs
+
+
 def pair(value: Sizes, what: str) -> Pair:
     """One whole number for both axes, or one for each."""
     values = list(value) if isinstance(value, Sequence) else [value] * 2
@@ -30,7 +33,7 @@ def spans(window: Dims, dilation: Pair) -> list[Size]:
     return [(size - 1) * gap + 1 for size, gap in zip(window, dilation, strict=True)]
 
 
-def margins(padding: Any, size: Dims, window: Dims, strides: Pair, dilation: Pair = (1, 1)) -> Padding:
+def margins(padding: PaddingLike, size: Dims, window: Dims, strides: Pair, dilation: Pair = (1, 1)) -> Padding:
     """((top, bottom), (left, right)) for valid, same, full, a number, two numbers or two pairs."""
     reach = spans(window, dilation)
     word = padding.lower() if isinstance(padding, str) else None

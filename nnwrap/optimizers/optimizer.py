@@ -137,7 +137,7 @@ class Optimizer(ModelNode, abstract=True):
         """The decay that is added to the gradient, and that which shrinks the weight directly."""
         return self.decay_of(variable), 0.0
 
-    def apply(self, gradients: dict[Variable, Tensor]) -> Any:
+    def apply(self, gradients: dict[Variable, Tensor]) -> object:
         """The Operations that write the new values of the variables and of its own state."""
         operations = []
         for variable, gradient in gradients.items():
@@ -153,7 +153,7 @@ class Optimizer(ModelNode, abstract=True):
         """(loss, wrt)."""
         return inspect.signature(lambda loss, wrt=None: None)
 
-    def minimize(self, loss: Tensor, wrt: Any = None) -> Operation:
+    def minimize(self, loss: Tensor, wrt: object = None) -> Operation:
         """One step against the gradient of `loss` plus the regularizers of `wrt` (by default, all it uses)."""
         return self(loss, wrt)  # type: ignore[no-any-return]
 
@@ -257,14 +257,14 @@ class Optimizer(ModelNode, abstract=True):
         return {average: value if mask is None else ops.where(mask, value, 0), started: ops.constant(True)}
 
     def _clipped(self, gradients: dict[Variable, Tensor]) -> dict[Variable, Tensor]:
-        pairs: Any = [(gradient, variable) for variable, gradient in gradients.items()]
+        pairs: ops.clipping.Pairs = [(gradient, variable) for variable, gradient in gradients.items()]
         if (bound := self.clip_value) is not None:
             pairs = [(ops.clip_by_value(g, min_value=-bound, max_value=bound), v) for g, v in pairs]
         if self.clip_norm is not None:
             pairs = ops.clip_grads_by_norm(pairs, self.clip_norm)
         if self.global_clip_norm is not None:
             pairs = ops.clip_grads_by_global_norm(pairs, self.global_clip_norm)
-        return {variable: gradient for gradient, variable in pairs}
+        return {variable: gradient for gradient, variable in pairs if gradient is not None}
 
     def _statistics(self, roots: list[Tensor]) -> dict[Variable, Tensor]:
         """The new values of the floats that layers update themselves in a training run of these tensors."""

@@ -2,7 +2,6 @@
 
 from dataclasses import KW_ONLY
 from functools import reduce
-from typing import Any
 
 from nnwrap import ops
 from nnwrap.core.fields import NonNegative, Rate
@@ -24,7 +23,7 @@ class SGD(Optimizer):
     nesterov: bool = False
 
     def setup(self) -> None:
-        """Check the options."""
+        """Refuse `nesterov` without momentum."""
         if self.nesterov and not self.momentum:
             raise ConfigError("nesterov needs a momentum above 0")
 
@@ -53,7 +52,7 @@ class Adagrad(Optimizer):
     epsilon: NonNegative = 1e-10
 
     def keeps_rows(self) -> bool:
-        """Always."""
+        """True: a row whose gradient is zero does not move."""
         return True
 
     def delta(self, gradient: Tensor, slots: Slots) -> Tensor:
@@ -70,7 +69,7 @@ class RMSProp(Optimizer):
     epsilon: NonNegative = 1e-2
 
     def delta(self, gradient: Tensor, slots: Slots) -> Tensor:
-        """The scaled gradient, plus momentum."""
+        """`rate * g / sqrt(rms + epsilon)`, plus `momentum` times the last change."""
         change = slots.rate * gradient / ops.sqrt(slots.average("rms", self.decay, gradient * gradient) + self.epsilon)
         return slots.write("momentum", slots.read("momentum") * self.momentum + change) if self.momentum else change
 
@@ -82,7 +81,7 @@ class NeonRMSProp(Optimizer):
     epsilon: NonNegative = 1e-6
 
     def delta(self, gradient: Tensor, slots: Slots) -> Tensor:
-        """The scaled gradient."""
+        """`rate * g / (sqrt(rms + epsilon) + epsilon)`."""
         rms = slots.average("rms", self.decay, gradient * gradient)
         return slots.rate * gradient / (ops.sqrt(rms + self.epsilon) + self.epsilon)
 
@@ -95,7 +94,7 @@ class GravesRMSProp(Optimizer):
     epsilon: NonNegative = 1e-2
 
     def delta(self, gradient: Tensor, slots: Slots) -> Tensor:
-        """The scaled gradient."""
+        """`rate * g / sqrt(mean(g * g) - mean(g) ** 2 + epsilon)`, with moving means."""
         mean = slots.average("grad_mean", self.decay1, gradient)
         squares = slots.average("grad_squared_mean", self.decay2, gradient * gradient)
         return slots.rate * gradient / ops.sqrt(squares - mean * mean + self.epsilon)
@@ -121,7 +120,7 @@ class Adam(_Moments):
         )
         return slots.rate * (mean / first) / (ops.sqrt(squares / second) + self.epsilon)
 
-    def apply(self, gradients: dict[Variable, Tensor]) -> Any:
+    def apply(self, gradients: dict[Variable, Tensor]) -> object:
         """One fused update for each set of variables that share a dtype and a decay. It computes what `delta` does."""
         if self.overrides("delta"):
             return super().apply(gradients)
@@ -158,7 +157,7 @@ class LazyAdam(Adam):
     """Adam that leaves the rows of a table, and their moments, alone in a step that does not look them up."""
 
     def keeps_rows(self) -> bool:
-        """Always: that is what makes it lazy."""
+        """True: it leaves the other rows and their moments alone."""
         return True
 
     def is_sparse(self, variable: Variable) -> bool:

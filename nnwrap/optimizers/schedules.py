@@ -43,7 +43,7 @@ class Constant(Schedule):
     """1, after any warm-up."""
 
     def build(self, step: Tensor) -> Tensor:
-        """The factor."""
+        """1 at every step."""
         return ops.ones_like(step)
 
 
@@ -54,7 +54,7 @@ class Linear(Schedule):
     final: NonNegative = 0.0
 
     def build(self, step: Tensor) -> Tensor:
-        """The factor."""
+        """`1 + (final - 1) * min(step / steps, 1)`."""
         return 1 + (self.final - 1) * ops.minimum(step / self.steps, 1)
 
 
@@ -65,7 +65,7 @@ class Cosine(Schedule):
     final: NonNegative = 0.0
 
     def build(self, step: Tensor) -> Tensor:
-        """The factor."""
+        """`final + (1 - final) * (1 + cos(pi * min(step / steps, 1))) / 2`."""
         return self.final + (1 - self.final) * (1 + ops.cos(ops.minimum(step / self.steps, 1) * math.pi)) / 2
 
 
@@ -77,7 +77,7 @@ class Exponential(Schedule):
     staircase: bool = False
 
     def build(self, step: Tensor) -> Tensor:
-        """The factor."""
+        """`factor ** (step / steps)`, with the exponent rounded down under `staircase`."""
         return self.factor ** (step // self.steps if self.staircase else step / self.steps)
 
 
@@ -88,7 +88,7 @@ class Milestones(Schedule):
     factor: NonNegative = 0.1
 
     def build(self, step: Tensor) -> Tensor:
-        """The factor."""
+        """`factor` to the power of the number of milestones that have been reached."""
         return self.factor ** ops.cast(ops.reduce_sum(step >= self.steps), "float64")
 
 
@@ -96,5 +96,5 @@ class InverseSqrt(Schedule):
     """Falls as one over the root of the step, from 1 at the end of the warm-up."""
 
     def build(self, step: Tensor) -> Tensor:
-        """The factor."""
+        """`sqrt(warmup / t)` for the t-th step, or `1 / sqrt(t)` without a warm-up."""
         return 1 / ops.sqrt(1 + (step + bool(self.warmup)) / max(self.warmup, 1))

@@ -58,7 +58,7 @@ def as_feed(value: object, feed: Tensor) -> Array:
 class Function:
     """What `Session.function` returns. Call it with one array for each of its inputs."""
 
-    def __init__(self, store: VariableStore, request: Request, outputs: Any) -> None:
+    def __init__(self, store: VariableStore, request: Request, outputs: object) -> None:
         self.store, self.request, self.outputs = store, request, outputs
         self._single = isinstance(outputs, Tensor)
         self._dtypes = [dtypes.to_numpy(feed.dtype) for feed in request.feeds]

@@ -76,13 +76,13 @@ class Session:
             mine = self.backend.store(np.array([0 if group.rank else self.seed]), None)
             self.seed = int(self.backend.fetch([group.all_reduce(mine)])[0][0])
 
-    def _named(self, kinds: tuple[str, ...], item: Any) -> Any:
+    def _named(self, kinds: tuple[str, ...], item: object) -> Any:
         if not isinstance(item, str):
             return item
         kind = next((kind for kind in kinds if item in self.graph.stores[kind]), kinds[0])
         return self.graph.find(kind, item, ("",))
 
-    def _tensor(self, item: Any, first: str = "tensor") -> Tensor:
+    def _tensor(self, item: object, first: str = "tensor") -> Tensor:
         tensor = self._named((first, "input", "tensor", "variable"), item)
         if not isinstance(tensor, Tensor):
             raise ConfigError(f"expected a tensor or its name, got {item!r}")
@@ -91,8 +91,8 @@ class Session:
     def function(
         self,
         inputs: Sequence[Tensor | str] | Tensor = (),
-        outputs: Any = None,
-        updates: Any = None,
+        outputs: object = None,
+        updates: object = None,
         givens: Mapping[Any, Any] | None = None,
         training: bool | None = None,
     ) -> Function:
@@ -115,9 +115,9 @@ class Session:
 
     def run(
         self,
-        outputs: Any = None,
+        outputs: object = None,
         inputs: Mapping[Any, Any] | None = None,
-        updates: Any = None,
+        updates: object = None,
         givens: Mapping[Any, Any] | None = None,
         name: str | None = None,
         training: bool | None = None,
@@ -150,7 +150,7 @@ class Session:
         results = function.run(list(fed.values()))
         return results[0] if single else nested.like(outputs, results)
 
-    def _variables(self, variables: Any) -> list[Variable]:
+    def _variables(self, variables: object) -> list[Variable]:
         if variables is None:
             return list(self.graph.stores["variable"].values())
         found = [self._named(("variable",), each) for each in nested.leaves(variables)]
@@ -158,7 +158,7 @@ class Session:
             raise ConfigError(f"expected variables or their names, got {variables!r}")
         return found
 
-    def initialize(self, variables: Any = None, reset: bool = False) -> None:
+    def initialize(self, variables: object = None, reset: bool = False) -> None:
         """Give initial values to variables that have none, or with `reset` to all. First use does so too."""
         with self.lock:
             everything = [*self.store.values] if variables is None else []
@@ -166,7 +166,7 @@ class Session:
             if reset and variables is None:
                 self.store.step = self.store.other_step = 0
 
-    def _by_name(self, variables: Any) -> dict[str, Variable]:
+    def _by_name(self, variables: object) -> dict[str, Variable]:
         if variables is None:  # a Network may have renamed some since, but here they keep their names
             return dict(self.graph.stores["variable"])
         found: dict[str, Variable] = {}
@@ -175,14 +175,19 @@ class Session:
                 raise ConfigError(f"two of these variables are called {variable.name!r}. Pass them in separate calls.")
         return found
 
-    def get_values(self, variables: Any = None) -> dict[str, Array]:
+    def get_values(self, variables: object = None) -> dict[str, Array]:
         """Copies of some variables, or of all in the namespace, by full name."""
         with self.lock:
             chosen = self._by_name(variables)
             return dict(zip(chosen, self.backend.fetch([self.store.native(x) for x in chosen.values()]), strict=True))
 
     def load_dataset(
-        self, dataset: Mapping[Any, Any], cast: bool = True, strict: bool = True, variables: Any = None, **options: Any
+        self,
+        dataset: Mapping[Any, Any],
+        cast: bool = True,
+        strict: bool = True,
+        variables: object = None,
+        **options: object,
     ) -> storage.LoadReport:
         """Set variables from arrays keyed by full name: all of them, or if any does not fit, none.
 

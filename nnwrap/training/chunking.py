@@ -61,7 +61,7 @@ def _decided_from(outputs: Sequence[Tensor]) -> list[Tensor]:
 class ChunkedFunction:
     """Computes some outputs from some inputs. It splits or pads a batch only if its rows are independent."""
 
-    def __init__(self, session: Session, feeds: dict[Key, Tensor], outputs: Any, names: ColumnNames) -> None:
+    def __init__(self, session: Session, feeds: dict[Key, Tensor], outputs: object, names: ColumnNames) -> None:
         self.session, self.keys, self.outputs, self.names = session, list(feeds), outputs, names
         self.function = session.function(list(feeds.values()), outputs, training=False)
         request = self.function.request

@@ -65,7 +65,7 @@ class _DataFile:
         with located(path):
             self.arrays = _opened(path, role)
 
-    def columns(self, role: str, known: Mapping[str, Any]) -> dict[str, Any]:
+    def columns(self, role: str, known: Mapping[str, object]) -> dict[str, Any]:
         """The array of each input, target or cost in `known`. Only sample weights may be missing."""
         found = {}
         with located(self.path):
@@ -77,7 +77,7 @@ class _DataFile:
                     raise FeedError(f"there is no array {wanted!r}. The file has: {listed(self.arrays) or 'nothing'}.")
         return found
 
-    def check_weight_names(self, costs: Mapping[str, Any]) -> None:
+    def check_weight_names(self, costs: Mapping[str, object]) -> None:
         """Refuse an array that is meant as sample weights but would be ignored, unless each cost has its own."""
         own = {name: f"{_WEIGHT}_{name}" if len(costs) > 1 else _WEIGHT for name in costs}
         lacking = [own[name] for name in costs if not (self._key(own[name]) or self._key(f"{_WEIGHT}_{name}"))]
@@ -110,7 +110,7 @@ class _DataFile:
         return array
 
 
-def _broken_link(arrays: Any, key: str) -> str | None:
+def _broken_link(arrays: object, key: str) -> str | None:
     link = arrays.get(key, getlink=True) if isinstance(arrays, h5py.File) else None
     if isinstance(link, h5py.ExternalLink):
         return f"it is a link to {link.path!r} in the file {link.filename!r}, which is missing or cannot be opened"
@@ -128,7 +128,7 @@ def _suggests_weights(key: str, output: str) -> bool:
     return "w" in word and bool(difflib.get_close_matches("sampleweight", words, cutoff=0.8))  # not `sample_height`
 
 
-def _weights(files: list[_DataFile], costs: Mapping[str, Any]) -> dict[str, Any]:
+def _weights(files: list[_DataFile], costs: Mapping[str, object]) -> dict[str, Any]:
     """The sample weights of each cost, from whichever file has them."""
     found: dict[str, Any] = {}
     for file in files:
@@ -184,7 +184,7 @@ def check_writable(path: str, count: int) -> None:
         raise FeedError(f"{path}: the name of a file of {count} array(s) must end in {listed(_SUFFIXES[count > 1 :])}")
 
 
-def write_data(path: str, results: Any) -> None:
+def write_data(path: str, results: object) -> None:
     """Write one array, as `y`, or several by name. The file appears whole or not at all."""
     arrays = {name or "y": array for name, array in nested.paths(results).items()}
     check_writable(path, len(arrays))

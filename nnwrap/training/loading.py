@@ -68,7 +68,7 @@ def _network(path: FilePath, config: Any, train: Any, model: Any, **session: Any
     return net
 
 
-def _built(path: FilePath, config: Any) -> Any:
+def _built(path: FilePath, config: object) -> Any:
     with located(str(path)), names.Namespace():
         return make_model(config)
 

@@ -23,15 +23,13 @@ class Section(Component, abstract=True):
         if isinstance(config, cls):
             return config
         with located(where(config)):
-            made = cls.__new__(cls)
-            made._assign({} if config is None else config)
-            return made
+            return cls.from_arguments({} if config is None else config)
 
     def to_config(self) -> dict[str, Any]:
         """Its arguments as plain data."""
         return plain(self.args)  # type: ignore[no-any-return]
 
-    def replaced(self, changes: Mapping[str, Any]) -> Self:
+    def replaced(self, changes: Mapping[str, object]) -> Self:
         """A copy with some arguments changed."""
         return self.from_config(self.args | dict(changes))
 

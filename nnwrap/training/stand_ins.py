@@ -13,7 +13,7 @@ def _stand_in(base: type[registry.Component], config: Mapping[str, Any], error: 
     if base.kind in ("layer", "node") or config.get("module") in (None, registry.BUILT_IN):
         raise error
 
-    def refuse(*_: Any, **__: Any) -> NoReturn:
+    def refuse(*_: object, **__: object) -> NoReturn:
         raise ConfigError(f"{error.args[0]}. Then load the file again.")
 
     own = [str(name) for name in config.get("args") or {} if name not in base.fields()]

@@ -29,7 +29,7 @@ class Batch:
         self.outer: dict[Tensor, Size] = {}
         self._repeated: set[Tensor] = set()  # the same in every row, so that it fits any of those layouts
 
-    def with_rows(self, value: Any, rows: Size) -> Any:
+    def with_rows(self, value: object, rows: Size) -> Any:
         """A size, or nested tuples of them, for a batch of that many rows."""
         return bound(value, lambda symbol: rows if symbol in self.symbols else Dim({(symbol,): 1}))
 

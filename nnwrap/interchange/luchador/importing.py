@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Collection, Mapping
-from typing import Literal, TypedDict, Unpack
+from typing import Literal, TypedDict
 
 import numpy as np
 
@@ -175,14 +175,3 @@ def from_luchador(
         else:
             result.optimizer[name] = array
     return result
-
-
-def converted(
-    model: Model | names.Namespace, contents: Contents, origin: str | None = None, **options: Unpack[_Options]
-) -> Contents:
-    """Any file's contents in our names and layouts: `from_luchador`, unless nnwrap wrote the file."""
-    if is_luchador(contents):
-        return from_luchador(model, contents, origin, **options)
-    if origin is not None:
-        raise FileError("nnwrap wrote this file, so it has no other origin. Leave `origin` out.")
-    return contents

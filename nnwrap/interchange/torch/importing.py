@@ -20,12 +20,11 @@ from nnwrap.interchange import safetensors_files
 from nnwrap.interchange.channel_order import Orders
 from nnwrap.interchange.common import layer_calls
 from nnwrap.interchange.safetensors_files import WRAPPERS, Weights
-from nnwrap.interchange.torch import layouts as torch_layouts
-from nnwrap.interchange.torch.layouts import Recipe
+from nnwrap.interchange.torch.layouts import ModuleLayout
 from nnwrap.interchange.torch.names import Skipped, renamed_sources, selected, slashed
 from nnwrap.interchange.torch.parametrizations import Offer, with_whole_weights
+from nnwrap.layers.layouts import Stored
 from nnwrap.models import Model
-from nnwrap.node import ModelNode
 from nnwrap.storage.contents import FilePath
 from nnwrap.storage.matching import nothing_matches
 
@@ -59,10 +58,10 @@ def _array(key: str, value: Any) -> Array:
         raise FileError(f"{key!r} cannot be read ({error}). Pass a dense tensor of floats.") from None
 
 
-def _weights(source: FilePath | Mapping[str, Any]) -> Weights:
+def _weights(source: FilePath | Mapping[str, object]) -> Weights:
     if not isinstance(source, Mapping):
         return safetensors_files.read(Path(source))
-    state = next((source[key] for key in WRAPPERS if isinstance(source.get(key), Mapping)), source)
+    state = next((inner for key in WRAPPERS if isinstance(inner := source.get(key), Mapping)), source)
     dicts_first = sorted(state, key=lambda key: not isinstance(state[key], Mapping))  # their error helps most
     return Weights({key: _array(key, state[key]) for key in dicts_first})
 
@@ -79,12 +78,17 @@ def _transposed(offer: Offer) -> Offer:
 
 
 def _offers(
-    arrays: Mapping[str, Array], sources: Mapping[str, str], layers: Sequence[ModelNode], in_out: Any
+    arrays: Mapping[str, Array],
+    sources: Mapping[str, str],
+    modules: Sequence[ModuleLayout],
+    in_out: str | Sequence[str],
 ) -> dict[str, Offer]:
     """All that the state dict can give, by its new name, with matrices as (out, in)."""
     stored = {name: Offer((key,), partial(_finite, key, arrays[key])) for name, key in sources.items()}
-    transposed = [torch_layouts.recipes(layer, "filter") for layer in layers if torch_layouts.is_transposed(layer)]
-    offers = with_whole_weights(stored, [name for [recipe] in transposed for name in recipe.names])
+    transposed = [
+        way for each in modules if each.layout.output_axis for slot in each.variables for way in each.ways(slot)
+    ]
+    offers = with_whole_weights(stored, [name for way in transposed for name in way.names])
     turned = selected(list(arrays), in_out, "in_out")
     return {name: offer if turned.isdisjoint(offer.keys) else _transposed(offer) for name, offer in offers.items()}
 
@@ -92,9 +96,9 @@ def _offers(
 class _Fitting:
     """Fits what a state dict offers to a model's variables, and keeps count of what is left on either side."""
 
-    def __init__(self, layers: Sequence[ModelNode], offers: Mapping[str, Offer], skipped: Skipped, strict: bool):
+    def __init__(self, modules: Sequence[ModuleLayout], offers: Mapping[str, Offer], skipped: Skipped, strict: bool):
         self.offers, self.skipped = offers, skipped
-        self.ways: dict[Variable, list[list[Recipe]]] = defaultdict(list)  # for each layer that owns it
+        self.ways: dict[Variable, list[list[Stored]]] = defaultdict(list)  # for each layer that owns it
         self.omitted: dict[Variable, float] = {}  # what PyTorch's module is built without
         self.optional = set(skipped.optional)
         self.loaded: dict[Variable, Array] = {}
@@ -103,33 +107,33 @@ class _Fitting:
         self.faults: list[str] = []
         self.used: set[str] = set()
         self.left_out = set(skipped.keys)
-        for layer in layers:
-            variables = layer.local_parameters()
+        for module in modules:
+            variables = module.variables
             for slot, variable in variables.items():
-                self.ways[variable] += filter(None, [torch_layouts.recipes(layer, slot)])
-            held = torch_layouts.own_names(layer, offers)
-            for slot, value in torch_layouts.omitted(layer, held, strict).items():
+                self.ways[variable] += filter(None, [module.ways(slot)])
+            held = module.held(offers)
+            for slot, value in module.absent(held, strict).items():
                 self.omitted[variables[slot]] = value
-                if held and all(self._is_skipped(Recipe((name,))) for name in held.values()):
+                if held and all(self._is_skipped(Stored(name)) for name in held.values()):
                     self.optional.add(variables[slot].name)
 
-    def _keys(self, recipe: Recipe) -> list[str]:
-        return [key for name in recipe.names for key in self.offers[name].keys]
+    def _keys(self, way: Stored) -> list[str]:
+        return [key for name in way.names for key in self.offers[name].keys]
 
-    def _is_skipped(self, recipe: Recipe) -> bool:
-        return not self.skipped.keys.isdisjoint(self._keys(recipe))
+    def _is_skipped(self, way: Stored) -> bool:
+        return not self.skipped.keys.isdisjoint(self._keys(way))
 
     def add(self, variable: Variable) -> None:
         """Load a variable, or note why it stays as it is."""
-        choices = self.ways[variable] or [[Recipe((slashed(variable.name),))]]
+        choices = self.ways[variable] or [[Stored(slashed(variable.name))]]
         present = [next((r for r in each if all(name in self.offers for name in r.names)), None) for each in choices]
         owners = []
-        for recipe in filter(None, present):
-            if variable.name in self.skipped.held or self._is_skipped(recipe):
-                self.left_out.update(self._keys(recipe))
+        for way in filter(None, present):
+            if variable.name in self.skipped.held or self._is_skipped(way):
+                self.left_out.update(self._keys(way))
             else:
-                self.used.update(self._keys(recipe))
-                owners.append(recipe)
+                self.used.update(self._keys(way))
+                owners.append(way)
         if owners:
             try:
                 self.loaded[variable] = self._shared(variable, owners)
@@ -144,25 +148,25 @@ class _Fitting:
             lacking = [name for name in choices[0][0].names if name not in self.offers]
             self.absent.append(lacking[0].replace("/", "."))
 
-    def _shared(self, variable: Variable, owners: list[Recipe]) -> Array:
+    def _shared(self, variable: Variable, owners: list[Stored]) -> Array:
         """A variable's value. A tied one has several owners, which must agree."""
         first = self._made(variable, owners[0])
-        for recipe in owners[1:]:
-            if not np.array_equal(first, self._made(variable, recipe)):
-                raise FileError(f"it is shared, but {self._keys(owners[0])[0]} and {self._keys(recipe)[0]} differ")
+        for way in owners[1:]:
+            if not np.array_equal(first, self._made(variable, way)):
+                raise FileError(f"it is shared, but {self._keys(owners[0])[0]} and {self._keys(way)[0]} differ")
         return first
 
-    def _made(self, variable: Variable, recipe: Recipe) -> Array:
-        offers = [self.offers[name] for name in recipe.names]
+    def _made(self, variable: Variable, way: Stored) -> Array:
+        offers = [self.offers[name] for name in way.names]
         given = [offer.value() for offer in offers]
         label = " + ".join(f"{' with '.join(offer.keys)} {x.shape}" for offer, x in zip(offers, given, strict=True))
         try:
-            value = dtypes.convert(recipe.make(*given), variable.dtype)
+            value = dtypes.convert(way.convert(*given), variable.dtype)
         except ValueError as error:
             raise FileError(f"{label} does not fit: {error}") from None
         if value.shape != variable.shape:
             raise FileError(f"expected shape {variable.shape}, but {label} gives {value.shape}")
-        return _finite(f"the weight made of {label}", value) if len(self._keys(recipe)) > 1 else value
+        return _finite(f"the weight made of {label}", value) if len(self._keys(way)) > 1 else value
 
     def mismatches(self, keys: Sequence[str]) -> list[str]:
         """The lines of the error for names that one side lacks, if there are any."""
@@ -193,7 +197,7 @@ def _check_conv_format(model: Model, written_in: str | None, loaded: Mapping[Var
             )
 
 
-def _notes(fitting: _Fitting, layers: Sequence[ModelNode], orders: Orders, source_format: str) -> list[str]:
+def _notes(fitting: _Fitting, modules: Sequence[ModuleLayout], orders: Orders, source_format: str) -> list[str]:
     remarks: dict[str, list[str]] = defaultdict(list)
     for variable in fitting.loaded:
         if variable in fitting.filled:
@@ -202,17 +206,17 @@ def _notes(fitting: _Fitting, layers: Sequence[ModelNode], orders: Orders, sourc
         elif variable in orders.variables:
             remarks[f"reordered from {source_format}'s order of a flattened image"].append(variable.name)
         if not fitting.ways[variable] and variable.n_dim > 1:
-            remarks["copied in the layout that it had, since no built-in layer owns it"].append(variable.name)
-    for layer in layers:
-        for caution in torch_layouts.cautions(layer):
-            remarks[caution].append(layer.full_scope)
+            remarks["copied in the layout that it had, since its layer has no `torch_layout`"].append(variable.name)
+    for module in modules:
+        for caution in module.layout.cautions:
+            remarks[caution].append(module.layer.full_scope)
     notes = [f"{listed(subjects, 4)}: {remark}" for remark, subjects in remarks.items()]
     return [*notes, *orders.cautions, _UNCARRIED]
 
 
 def from_torch(
     model: Model,
-    source: FilePath | Mapping[str, Any],
+    source: FilePath | Mapping[str, object],
     rename: Mapping[str, str] | None = None,
     strict: bool = True,
     *,
@@ -239,11 +243,11 @@ def from_torch(
         # Only nnwrap's own export has the state that recurrent layers carry.
         variables = [v for v in model.get_parameters_to_serialize() if own or not v.carried]
         calls = [] if own else layer_calls(model.calls)
-        layers = list(dict.fromkeys(call.node for call in calls))
+        modules = [ModuleLayout(layer) for layer in dict.fromkeys(call.node for call in calls)]
         orders = Orders(calls, [] if own else nested.leaves(model.output), source_format)
 
         skipped = Skipped(skip, sources, [variable.name for variable in variables])
-        fitting = _Fitting(layers, _offers(arrays, sources, layers, in_out), skipped, strict)
+        fitting = _Fitting(modules, _offers(arrays, sources, modules, in_out), skipped, strict)
         for variable in variables:
             fitting.add(variable)
         if faults := fitting.faults + (fitting.mismatches(list(arrays)) if strict else []):
@@ -255,5 +259,5 @@ def from_torch(
     loaded = {variable.name: orders.applied(variable, array) for variable, array in fitting.loaded.items()}
     missing = [variable.name for variable in variables if variable.name not in loaded]
     unused = [key for key in arrays if key not in fitting.used]
-    notes = [] if own else _notes(fitting, layers, orders, source_format)
+    notes = [] if own else _notes(fitting, modules, orders, source_format)
     return loaded, ImportReport(list(loaded), missing, unused, notes)

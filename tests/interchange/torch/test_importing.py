@@ -355,3 +355,26 @@ def test_padding_before_an_average_pool_counts_in_its_mean(rng):
     layers = [L.Anonymous("pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)])"), L.AveragePool2D(3, 2)]
     x = rng.normal(size=(2, 3, 5, 5)).astype("float32")
     assert_close(network(layers, (None, 5, 5, 3)).predict(last(x)), last(run(T.AvgPool2d(3, 2, 1), x).numpy()))
+
+
+def test_a_users_layer_declares_its_own_layout(rng):
+    class Bilinear(nn.Layer):
+        def build(self, x):
+            table = self.parameter("table", (3, 3, 2))
+            return nn.ops.reduce_sum(x[:, :, None, None] * x[:, None, :, None] * table, (1, 2)) + self.parameter(
+                "shift", [2]
+            )
+
+        def torch_layout(self):
+            table = nn.Stored("weight", convert=lambda weight: weight.transpose(1, 2, 0))
+            return nn.Layout({"table": table, self.bias_slot: nn.Stored("bias")})
+
+        bias_slot = "shift"
+
+    native, x = torch.nn.ModuleDict({"pair": torch.nn.Bilinear(3, 3, 2)}), rng.random((4, 3), "float32")
+    net = nn.Network(nn.models.Sequential([Bilinear(scope="pair")], (None, 3)), backend="numpy")
+    net.import_torch(native.state_dict())
+    np.testing.assert_allclose(net.predict(x), native["pair"](*[torch.tensor(x)] * 2).detach(), atol=1e-6)
+    Bilinear.bias_slot = "shfit"
+    with pytest.raises(nn.Error, match="Did you mean 'shift'"):
+        net.import_torch(native.state_dict())

@@ -1,0 +1,37 @@
+"""How a layer says where another framework keeps its parameters, and in which layout."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+
+import numpy as np
+
+from nnwrap.core.dtypes import Array
+
+
+class Stored:
+    """One way to make a parameter from another framework's arrays: `convert(*arrays)`, given those of `names`.
+
+    Names are relative to the layer's module, as in `Stored("weight", convert=np.transpose)`.
+    """
+
+    def __init__(self, *names: str, convert: Callable[..., Array] = np.asarray) -> None:
+        self.names, self.convert = names, convert
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What `Layer.torch_layout` returns. `slots` has a Stored for each parameter, or a list to try in turn.
+
+    - `module` is the module's dotted name, if that is not the layer's scope.
+    - `absent(names, strict)` gives a value for each slot that the module was built without, if it holds arrays of
+      just those names. In a `strict` import, every array has found its layer.
+    - `cautions` are added to the import's report, such as an argument whose default differs there.
+    - `output_axis` is where the stored weight has its outputs, which spectral normalization needs to know.
+    """
+
+    slots: Mapping[str, Stored | Sequence[Stored]]
+    _: KW_ONLY
+    module: str | None = None
+    absent: Callable[[Collection[str], bool], Mapping[str, float]] | None = None
+    cautions: Sequence[str] = ()
+    output_axis: int = 0
