@@ -22,11 +22,12 @@ KINDS = ("layer", "cost", "initializer", "regularizer", "constraint", "metric", 
 RESULTS = {"nnwrap.session.Function": nn.session.Function, "nnwrap.storage.LoadReport": nn.storage.LoadReport}
 # Members that only nnwrap's other modules use, by the class that has them.
 INTERNAL = {
-    registry.Component: "build_record count_layers expand fields local_parameters module numbered overrides signature",
+    registry.Component: "build_record count_layers expand fields from_arguments local_parameters module numbered overrides "
+    "signature trained_variables use_context",
     nn.Namespace: "add_variable find forget_after",
-    nn.Session: "check_layout converted forget_functions",
+    nn.Session: "check_layout converted forget_functions share_seed",
     nn.Tensor: "op spec",
-    nn.models.Model: "calls local_parameters",
+    nn.models.Model: "calls local_parameters set_calls",
     nn.session.Function: "arrays checker run start useful_repeats",
 }
 ACTIVATION = get_args(nn.layers.Activation.fields()["activation"].hint)[0]

@@ -1,6 +1,6 @@
 """An LSTM over a whole sequence as one op, so that a backend can run it in one fused call.
 
-Sequences are (time, batch, width). The gates are in PyTorch's order: input, forget, new, output.
+Sequences are (time, batch, width). The gates are in the order input, forget, new, output.
 """
 
 from collections.abc import Sequence
