@@ -22,8 +22,8 @@ KINDS = ("layer", "cost", "initializer", "regularizer", "constraint", "metric", 
 RESULTS = {"nnwrap.session.Function": nn.session.Function, "nnwrap.storage.LoadReport": nn.storage.LoadReport}
 # Members that only nnwrap's other modules use, by the class that has them.
 INTERNAL = {
-    registry.Component: "build_record count_layers expand fields from_arguments local_parameters module numbered overrides "
-    "signature trained_variables use_context",
+    registry.Component: "build_record count_layers expand fields from_arguments local_parameters module numbered "
+    "overrides signature trained_variables use_context",
     nn.Namespace: "add_variable find forget_after",
     nn.Session: "check_layout converted forget_functions share_seed",
     nn.Tensor: "op spec",

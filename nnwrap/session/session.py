@@ -227,7 +227,7 @@ class Session:
     ) -> storage.LoadReport:
         """`load_dataset` from a parameter file. `var_names` limits it to those names or patterns.
 
-        `origin` says what wrote another tool's file, where the file itself does not. See Import and export in the manual.
+        `origin` says what wrote another tool's file, where the file itself does not.
         """
         contents = storage.read_file(filepath, optimizer=options.get("variables") is None)
         known, only = self.graph.stores["variable"], options.setdefault("only", var_names)
