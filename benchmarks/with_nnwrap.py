@@ -30,7 +30,9 @@ class Contender:
         where = {"backend": backend, "device": "gpu" if workload.gpu else "cpu", "precision": workload.precision}
         self.net = nn.Network(model, cost="SoftmaxCrossEntropy", optimizer=optimizer, seed=0, **where)
         arrays = [array for step in workload.weights() for array in step]
-        self.net.set_parameters({v.name: array for v, array in zip(self.net.variables, arrays, strict=True)})
+        self.net.set_parameters(
+            {v.name: array for v, array in zip(self.net.get_parameters_to_serialize(), arrays, strict=True)}
+        )
         self.train, self.predict = self.net.train_step, self.net.predict
 
     def fit(self, x, y, batch):

@@ -1,5 +1,6 @@
 """What a kernel is, and the parts of kernels that several backends share."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -42,20 +43,20 @@ def branchless_where(step: Step, as_bits: Kernel, as_numbers: Kernel, from_bits:
     return lambda mask, a, b: from_bits(((as_bits(a) ^ as_bits(b)) * as_numbers(mask)) ^ as_bits(b))
 
 
-def range_kernel(step: Step, limit: float, norm: Callable[..., float]) -> Kernel:
-    """`in_range` for an eager backend, given a quick joint `norm` of tensors. Only a huge one needs a closer look."""
+def range_kernel(step: Step, by_norm: bool, norm: Callable[..., float]) -> Kernel:
+    """`in_range` for an eager backend, given a quick joint `norm` of tensors, which is infinite if its square is."""
     largest = [dtypes.largest(x.dtype) for x in step.inputs[1:]]
+    most, most_norm = min(largest), math.sqrt(min(largest))
     if len(largest) == 1 and not step.inputs[1].dims:
         norm = lambda x: abs(x.item())  # noqa: E731
-    safe = min(limit, min(largest) / 2**32) / 2
-
     no, yes = (step.backend.constant(np.array(answer)) for answer in (False, True))
 
     def in_range(factor: Array, *tensors: Array) -> object:
         scale: float = max(factor.item(), 1)
-        if norm(*tensors) < safe and scale < 2**32:
+        if (size := norm(*tensors)) < most_norm and size * scale < most:
             return yes
-        bounds = (min(limit, most / scale) for most in largest)
-        return yes if all((abs(x) < bound).all() for x, bound in zip(tensors, bounds, strict=True)) else no
+        if by_norm:
+            return no
+        return yes if all((abs(x) < bound / scale).all() for x, bound in zip(tensors, largest, strict=True)) else no
 
     return in_range

@@ -1,6 +1,7 @@
 """Conditions that a run must meet. When one fails, the run raises and changes no variable."""
 
 import math
+from collections.abc import Sequence
 
 from nnwrap.core import dtypes
 from nnwrap.errors import ShapeError
@@ -30,28 +31,39 @@ def _checked_index(index: Tensor, size: Size, ignore: int | None, message: str, 
 CHECK_INDEX = Op("check_index", same_spec, decompose=_checked_index)
 
 
-def _in_range(factor: Tensor, *tensors: Tensor, limit: float) -> Tensor:
-    outside = []
+def _joined(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """The same values in fewer tensors. A reduction costs more to start than a few thousand values do."""
+    small = [reshaped(x, [x.size]) for x in tensors if x.size is not None and x.size <= SMALL_TENSOR]
+    large = [x for x in tensors if x.size is None or x.size > SMALL_TENSOR]
+    return large + [concat(small[i : i + 8], 0) for i in range(0, len(small), 8)]
+
+
+def _in_range(factor: Tensor, *tensors: Tensor, by_norm: bool) -> Tensor:
+    passed, factor = constant(True), logic.where(factor > 1, factor, 1)
     for dtype in dict.fromkeys(x.dtype for x in tensors):
-        wide, own = dtypes.accumulator(dtype), [x for x in tensors if x.dtype == dtype]
-        bound = dtypes.largest(dtype) / logic.where(factor > 1, factor, 1)
-        bound = cast(logic.where(bound < limit, bound, limit), wide)
-        # A reduction costs more to start than a few thousand values do, so the small tensors are joined.
-        small = [reshaped(x, [x.size]) for x in own if x.size is not None and x.size <= SMALL_TENSOR]
-        large = [x for x in own if x.size is None or x.size > SMALL_TENSOR]
-        for x in large + [concat(small[i : i + 8], 0) for i in range(0, len(small), 8)]:
-            outside.append(summed(cast(~(abs(cast(x, wide)) < bound), "float32"), tuple(range(x.n_dim))))
-    return sum(outside[1:], outside[0]) <= 0
+        wide = dtypes.accumulator(dtype)
+        own = [cast(x, wide) for x in _joined([x for x in tensors if x.dtype == dtype])]
+        if by_norm:
+            squares = [summed(x * x, tuple(range(x.n_dim))) for x in own]
+            bound = dtypes.largest(wide) / factor
+            passed &= cast(sum(squares[1:], squares[0]), "float64") / bound < bound
+        else:
+            bound = cast(dtypes.largest(dtype) / factor, wide)
+            for x in own:
+                passed &= summed(cast(~(abs(x) < bound), "float32"), tuple(range(x.n_dim))) <= 0
+    return passed
 
 
-# (factor, tensors...) -> whether every value is smaller than `limit`, and is finite when it is multiplied by the
-# factor, a float64 scalar. It is one op so that an eager backend can answer in one cheap call.
-IN_RANGE = Op("in_range", lambda *_, limit: ((), "bool"), decompose=_in_range)
+# (factor, tensors...) -> a bool. It is one op so that an eager backend can answer in one cheap call.
+IN_RANGE = Op("in_range", lambda *_, by_norm: ((), "bool"), decompose=_in_range)
 
 
-def in_range(*tensors: Tensor, limit: float = math.inf, factor: Operand = 1.0) -> Tensor:
-    """A bool scalar: whether all values are finite, even times `factor`, and smaller in size than `limit`."""
-    return IN_RANGE(as_tensor(factor, "float64"), *tensors, limit=limit)
+def in_range(*tensors: Tensor, factor: Operand = 1.0, by_norm: bool = False) -> Tensor:
+    """A bool scalar: whether all values are finite, even times `factor`.
+
+    `by_norm` asks that of their joint L2 norm, and that its square is finite too. That is stricter, and far faster.
+    """
+    return IN_RANGE(as_tensor(factor, "float64"), *tensors, by_norm=by_norm)
 
 
 def checked_index(index: Operand, size: Size, what: str, ignore: int | None = None) -> Tensor:

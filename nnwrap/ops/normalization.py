@@ -17,19 +17,29 @@ def _spec(x: Tensor, scale: Tensor, offset: Tensor, axes: tuple[int, ...], axis:
     return [x.spec, *[base.reduced_spec(x, axes, True)] * 2]
 
 
+def _centred(x: Tensor, axes: tuple[int, ...]) -> tuple[Tensor, Tensor]:
+    """`x` less its mean, and that mean.
+
+    A second pass takes out the rounding error of the first, which is large beside the spread when the mean is large.
+    """
+    rough = base.stop_gradient(reduce_mean(x, axes, True))
+    rest = reduce_mean(x - rough, axes, True)
+    return x - rough - rest, rough + rest
+
+
 def _normalize(
     x: Tensor, scale: Tensor, offset: Tensor, axes: tuple[int, ...], axis: int, epsilon: float
 ) -> list[Tensor]:
-    mean = reduce_mean(x, axes, True)
-    inverse = 1 / sqrt(reduce_mean(square(x - mean), axes, True) + epsilon)
-    y = (x - mean) * inverse * along(scale, axis, x.n_dim) + along(offset, axis, x.n_dim)
+    centred, mean = _centred(x, axes)
+    inverse = 1 / sqrt(reduce_mean(square(centred), axes, True) + epsilon)
+    y = centred * inverse * along(scale, axis, x.n_dim) + along(offset, axis, x.n_dim)
     return [y, mean, inverse]
 
 
 def _backward(
     g: Tensor, x: Tensor, scale: Tensor, mean: Tensor, inverse: Tensor, axes: tuple[int, ...], axis: int, epsilon: float
 ) -> list[Tensor]:
-    unit = (x - mean) * inverse
+    unit = _centred(x, axes)[0] * inverse  # lowering shares this with the forward pass; `mean` is for fused kernels
     others = tuple(i for i in range(x.n_dim) if i != axis)
     to_scale, to_offset = summed(g * unit, others), summed(g, others)
     scale = along(scale, axis, x.n_dim)
@@ -60,11 +70,8 @@ def normalized(
     wide, axis = dtypes.accumulator(x.dtype), base.one_axis(axis, x.n_dim)
     affine = [base.broadcast_to(cast(base.as_tensor(v, wide), wide), [x.dims[axis]]) for v in (scale, offset)]
     axes = base.many_axes(axes, x.n_dim)
-    # When the mean is large, its rounding error is large beside the spread. So the op, and its gradient, get values
-    # that are nearly centred already.
-    rough = base.stop_gradient(reduce_mean(cast(x, wide), axes, True))
-    y, rest, inverse = NORMALIZE.apply(cast(x, wide) - rough, *affine, axes=axes, axis=axis, epsilon=float(epsilon))
-    return cast(y, x.dtype), rough + rest, inverse
+    y, mean, inverse = NORMALIZE.apply(cast(x, wide), *affine, axes=axes, axis=axis, epsilon=float(epsilon))
+    return cast(y, x.dtype), mean, inverse
 
 
 def normalize(

@@ -1,10 +1,9 @@
 """The stages that every optimizer shares. A named optimizer adds only its formula."""
 
 import inspect
-import math
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 from nnwrap import ops
 from nnwrap.constraints import Constraint
@@ -44,11 +43,10 @@ class Optimizer(ModelNode, abstract=True):
     The stages run in this order: the mean of `accumulate` calls' gradients; `clip_value`, `clip_norm` (each
     gradient's) and `global_clip_norm`; `weight_decay` (but not on the patterns in `no_decay`); the formula, at
     `learning_rate` times `schedule`; each variable's constraints; a moving average with `average_decay`.
-    A step whose loss or gradient is not finite is refused with a CheckError, and changes nothing.
+    A step whose loss, or gradients' squared norm, is not finite is refused with a CheckError, and changes nothing.
     """
 
     kind = "optimizer"
-    squares_gradients: ClassVar[bool] = True  # so a gradient whose square overflows is refused
     learning_rate: NonNegative = 1e-3
     _: KW_ONLY
     schedule: Schedule | None = None
@@ -195,7 +193,10 @@ class Optimizer(ModelNode, abstract=True):
         self._undecayed = set(select_names([variable.name for _, variable in pairs], self.no_decay or []))
         self._trained = self.trained_variables.union(gradients)
         statistics = {} if self.average_decay is None else self._statistics([*losses, *gradients.values()])
-        checks = [*map(refusal.finite_loss, losses), self._checked(gradients)]
+        checks = [
+            *map(refusal.finite_loss, losses),
+            refusal.finite_gradients(gradients.values(), self.rate, self.clip_value is not None),
+        ]
         if self.accumulate == 1:
             update = self._update(gradients, statistics, None)
         else:
@@ -204,12 +205,6 @@ class Optimizer(ModelNode, abstract=True):
             pending = accumulation.accumulated(self, gradients, parts)
             update = self._update(pending.gradients, statistics, pending)
         return Operation(update, "minimize", trains=True, needs=[*losses, *checks])
-
-    def _checked(self, gradients: dict[Variable, Tensor]) -> Tensor:
-        squared = self.squares_gradients or self.clip_norm is not None or self.global_clip_norm is not None
-        largest = min(dtypes.largest(dtypes.accumulator(variable.dtype)) for variable in gradients)
-        limit = math.sqrt(largest) if squared and self.clip_value is None else math.inf
-        return refusal.finite_gradients(gradients.values(), limit, self.rate)
 
     def _stays_finite(self, variable: Variable) -> bool:
         """Whether gradients that pass their check are sure to leave a variable finite.

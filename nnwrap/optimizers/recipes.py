@@ -17,7 +17,6 @@ from nnwrap.optimizers.slots import Slots
 class SGD(Optimizer):
     """Gradient descent, with `momentum` and `nesterov` as in torch.optim. Without them, rows stay sparse."""
 
-    squares_gradients = False
     learning_rate: NonNegative = 0.01
     momentum: Rate = 0.0
     nesterov: bool = False
@@ -97,10 +96,13 @@ class GravesRMSProp(Optimizer):
         """`rate * g / sqrt(mean(g * g) - mean(g) ** 2 + epsilon)`, with moving means."""
         mean = slots.average("grad_mean", self.decay1, gradient)
         squares = slots.average("grad_squared_mean", self.decay2, gradient * gradient)
-        return slots.rate * gradient / ops.sqrt(squares - mean * mean + self.epsilon)
+        variance = squares - mean * mean
+        if self.decay1 == self.decay2:  # then only rounding can take it below 0
+            variance = ops.relu(variance)
+        return slots.rate * gradient / ops.sqrt(variance + self.epsilon)
 
     def _stays_finite(self, variable: Variable) -> bool:
-        return False  # that variance can come out negative
+        return self.decay1 == self.decay2 and super()._stays_finite(variable)
 
 
 class _Moments(Optimizer):

@@ -21,10 +21,10 @@ def finite_loss(loss: Tensor) -> Tensor:
     return _refusal(in_range(loss), "the loss became {value}", loss, optional=True)
 
 
-def finite_gradients(gradients: Iterable[Tensor], limit: float, rate: Tensor) -> Tensor:
-    """A check that no gradient is NaN, reaches `limit`, or overflows when it is multiplied by the rate."""
+def finite_gradients(gradients: Iterable[Tensor], rate: Tensor, clipped: bool) -> Tensor:
+    """A check that the gradients can be squared, and multiplied by the rate. If `clipped`, any finite value will do."""
     values = [rows.values if (rows := as_rows(g)) else g for g in gradients]
-    return _refusal(in_range(*values, limit=limit, factor=rate), "a gradient became NaN or overflowed")
+    return _refusal(in_range(*values, factor=rate, by_norm=not clipped), "a gradient became NaN or overflowed")
 
 
 def finite_weights(new_values: Iterable[Tensor]) -> Tensor:

@@ -42,7 +42,7 @@ CASES = {
     "take_along_axis": (lambda x: ops.take_along_axis(x, LABELS), ROWS),
     "lstm": (lambda *inputs: list(LSTM.apply(*inputs)[:3]), (3, 2, 4), (4, 8), (8,), (2, 8), (2, 2), (2, 2)),
     "adam": (adam, ROWS, ROWS, ROWS, ROWS),
-    "in_range": (lambda a, b: [ops.cast(in_range(a, b, limit=n), a.dtype) for n in (0.01, 99)], ROWS, (130, 130)),
+    "in_range": (lambda a, b: [ops.cast(in_range(a, b / n, by_norm=True), a.dtype) for n in (0, 1)], ROWS, (130, 130)),
 }
 # For an operand's shape: the shape to feed, and how to view that.
 LAYOUTS = {

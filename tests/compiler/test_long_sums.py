@@ -90,3 +90,22 @@ def test_a_product_of_integers_needs_only_a_products_memory():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 300**3 / 4
+
+
+@pytest.mark.parametrize("mean", [0, 5, 1e4])
+@pytest.mark.parametrize(("shape", "axes", "axis"), [((9, 64), (1,), 1), ((70, 3), (0,), 1), ((7, 3, 1301), (0, 2), 1)])
+def test_normalization_and_its_gradients_at_any_mean(backend, rng, mean, shape, axes, axis):
+    import torch
+
+    x, g = (mean + rng.normal(size=shape)).astype("float32"), rng.normal(size=shape).astype("float32")
+    scale, native = rng.normal(size=shape[axis]).astype("float32"), torch.tensor(x).double().requires_grad_()
+    gain = torch.tensor(scale).double().requires_grad_()
+    unit = (native - native.mean(axes, True)) / (native.var(axes, unbiased=False, keepdim=True) + 1e-5).sqrt()
+    y = unit * gain.view(-1, *[1] * (len(shape) - axis - 1))
+
+    def build(x, scale, g):
+        return [y := ops.normalize(x, axes, scale, 0, axis), *ops.gradients(y, [x, scale], g)]
+
+    expected = [y.detach(), *torch.autograd.grad(y, [native, gain], torch.tensor(g).double())]
+    for found, wanted in zip(run(backend, build, x, scale, g), expected, strict=True):
+        np.testing.assert_allclose(found, wanted, atol=1e-5 * abs(wanted).max().item())

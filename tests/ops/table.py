@@ -102,8 +102,9 @@ add("stop_gradient", lambda x: x * ops.stop_gradient(x), lambda x: x * [0.5, 2],
 add("check", lambda x: ops.check(x, x > 0), lambda x: x, positive(3))
 add(
     "check in_range",
-    lambda x, y: [in_range(x, y), in_range(x, y, limit=1), in_range(x / 0), in_range(x, factor=np.inf)],
-    lambda x, y: [True, False, False, False],
+    lambda x, y: [in_range(x, y), in_range(x / 0), in_range(x, factor=np.inf),
+                  in_range(x, y, by_norm=True), in_range(x, y / 0, by_norm=True)],
+    lambda x, y: [True, False, False, True, False],
     real(3),
     real(2, 2),
 )

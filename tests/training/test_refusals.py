@@ -178,3 +178,12 @@ def test_no_failure_before_the_first_write_locks_a_session(model_file, tmp_path,
         net.session.run(updates=count.assign(ops.custom("broken", {backend: broken})(count) + 1))
     net.save(tmp_path / "net.h5")
     assert net.session.run(count) == 0
+
+
+def test_a_gradient_that_cannot_be_squared_is_refused_unless_it_is_clipped(backend):
+    w, x, session = nn.make_variable("w", [2], initializer=0.0), nn.Input([2]), nn.Session(backend)
+    loss = ops.reduce_sum(w * x)
+    with pytest.raises(CheckError, match="overflowed"):
+        session.run(inputs={x: [1e20, 1]}, updates=nn.optimizers.Adam().minimize(loss))
+    session.run(inputs={x: [1e30, 1]}, updates=nn.optimizers.SGD(1, clip_value=2).minimize(loss))
+    assert session.run(w).tolist() == [-2, -1]

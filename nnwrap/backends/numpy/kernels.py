@@ -129,10 +129,10 @@ def _norm(*arrays: Array) -> float:
     return math.sqrt(squares)
 
 
-def _in_range(step: Step, limit: float) -> Kernel | None:
+def _in_range(step: Step, by_norm: bool) -> Kernel | None:
     if any(x.dtype not in _BLAS for x in step.inputs):
         return None
-    return range_kernel(step, limit, _norm)
+    return range_kernel(step, by_norm, _norm)
 
 
 def _adam(step: Step, beta1: float, beta2: float, epsilon: float, decay: float) -> Kernel:

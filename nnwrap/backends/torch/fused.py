@@ -62,7 +62,7 @@ def _matmul(step: Step) -> Kernel:
     return product
 
 
-def _in_range(step: Step, limit: float) -> Kernel | None:
+def _in_range(step: Step, by_norm: bool) -> Kernel | None:
     if not step.backend.eager or any(x.dtype not in ("float32", "float64") for x in step.inputs):
         return None
     # A call costs more than copying a small tensor, so those are joined first.
@@ -80,7 +80,7 @@ def _in_range(step: Step, limit: float) -> Kernel | None:
         parts += [join([tensors[i] for i in small])] if small else []
         return math.sqrt(sum([flat.dot(flat).item() for flat in parts]))
 
-    return range_kernel(step, limit, norm)
+    return range_kernel(step, by_norm, norm)
 
 
 def _adam(step: Step, beta1: float, beta2: float, epsilon: float, decay: float) -> Kernel | None:

@@ -17,6 +17,12 @@ LSTM_WEIGHTS_PER_STEP = 2**15
 # Each of a softmax's few vector lanes adds its terms in turn, which is too rough for a longer row.
 LONGEST_SOFTMAX = 2**17
 
+# Batch normalization adds each channel's values in turn. Above the first count, it gets runs of the second.
+LARGE_BATCH, NORMALIZATION_ROWS = 2**13, 2**9
+
+# In standard deviations. The rounding error of a larger mean would show in the result, so it is taken out first.
+LARGEST_UNCENTRED_MEAN = 8
+
 # A filter's gradient adds one term for each pixel in turn, so the kernel is given this many at a time.
 FILTER_GRADIENT_PIXELS = 2**13
 

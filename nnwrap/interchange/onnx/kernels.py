@@ -39,10 +39,12 @@ def flipped(g: Graph, x: Value, axes: tuple[int, ...]) -> Value:
     return g.op("Slice", x, [-1] * len(axes), [-(2**62)] * len(axes), axes, [-1] * len(axes))
 
 
-def _normalize(g: Graph, node: Node, *inputs: Value, epsilon: float, **_: object) -> list[Value]:
+def _normalize(g: Graph, node: Node, x: Value, *affine: Value, epsilon: float, **_: object) -> list[Value]:
+    rough = g.op("ReduceMean", x, [-1])  # runtimes lose the spread of values that have a large mean
     count = 1 if g.used.isdisjoint(node.outputs[1:]) else 3
-    outputs = [g.result("LayerNormalization", inputs[0].dtype) for _ in range(count)]
-    return g.node("LayerNormalization", inputs, outputs, epsilon=epsilon)
+    outputs = [g.result("LayerNormalization", x.dtype) for _ in range(count)]
+    y, *statistics = g.node("LayerNormalization", [x - rough, *affine], outputs, epsilon=epsilon)
+    return [y, statistics[0] + rough, statistics[1]] if statistics else [y]
 
 
 _RENAMED = {"subtract": "Sub", "multiply": "Mul", "divide": "Div", "power": "Pow", "negative": "Neg"}
