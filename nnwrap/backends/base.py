@@ -7,17 +7,22 @@ from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 import numpy as np
 
-from nnwrap.backends.codegen import as_function
+from nnwrap.backends.codegen import Code
 from nnwrap.backends.custom import checked_call
 from nnwrap.backends.heap import keep_small_blocks
 from nnwrap.backends.kernels import Factory, Kernel, Rewrite
 from nnwrap.compiler import Block, Program, Step, commit, long_sums
 from nnwrap.compiler.schedule import schedule
-from nnwrap.core.dtypes import Array
+from nnwrap.core.dtypes import Array, to_numpy
 from nnwrap.core.fields import read
 from nnwrap.errors import BackendError
 from nnwrap.graph import Node, Op, Tensor, Variable
-from nnwrap.ops.loops import SCAN
+from nnwrap.graph.dims import Binding, typical
+from nnwrap.graph.walk import ordered
+from nnwrap.ops.base import CONSTANT, SIZE
+from nnwrap.ops.loops import SCAN, Body
+from nnwrap.transforms.request import Request
+from nnwrap.transforms.shape_rules import has_open_sizes
 
 Value = TypeVar("Value")  # a backend's own kind of tensor
 State = dict[Variable, Any]  # each variable's value, as its backend stores it
@@ -40,6 +45,8 @@ class Backend(Generic[Value]):
     writes_in_place = False  # its kernels themselves overwrite variables, rather than being traced
     longest_sum: float = long_sums.BLOCK
     native_device: object = None
+    opens_every_size = False  # it gains nothing from a program for one set of shapes
+    bytes_per_step = 3_000  # what a compiled program holds for each of its steps
 
     def __init__(self, device: str | None, precision: str) -> None:
         self.precision: str = read(precision, Precision, "precision")
@@ -102,10 +109,13 @@ class Backend(Generic[Value]):
             return self.name in node.op.kernels
         factory = self.kernels.get(node.op.name)
         if factory is None or not node.op.decompose:
-            return factory is not None
+            return factory is not None or node.op is SIZE
         step = Step(node.op, node.attrs, node.inputs, node.outputs)
+        if has_open_sizes(node):  # it is asked again for each call's sizes
+            sides = ([Tensor(typical(x.dims), x.dtype, x.node) for x in side] for side in (node.inputs, node.outputs))
+            step = Step(node.op, {name: typical(value) for name, value in node.attrs.items()}, next(sides), next(sides))
         step.backend = self
-        return factory(step, **node.attrs) is not None
+        return factory(step, **step.attrs) is not None
 
     def rewrite(self, node: Node) -> Sequence[Tensor] | None:
         """The node's outputs in a form that this backend runs faster, if its `rewrites` have one."""
@@ -138,9 +148,27 @@ class Backend(Generic[Value]):
 
         return self.compile(repeated, program, [(repeats, *shape) for shape in shapes])
 
+    def keeps_sizes_open(self, request: Request) -> bool:
+        """Whether it runs this request with its sizes left open, through `open_runner`. If not, they are padded."""
+        return False
+
+    def open_runner(self, program: Program) -> Callable[[Binding], Runner]:
+        """Compile a program with open sizes. The result gives the runner for any sizes that meet its rules."""
+        raise NotImplementedError
+
+    def memory(self, program: Program) -> int:
+        """About how many bytes a program holds once it is compiled."""
+        steps = program.block.steps
+        nodes: list[Step | Node] = [*steps]
+        nodes += [node for step in steps if step.op is SCAN for node in ordered(step.attrs["body"].outputs)]
+        held = [node.outputs[0] for node in nodes if node.op is CONSTANT]
+        held += [] if self.gpu is None else [*program.feeds, *program.block.outputs[len(program.written) :]]
+        return (len(nodes) + 100) * self.bytes_per_step + sum((x.size or 0) * to_numpy(x.dtype).itemsize for x in held)
+
     def function_of(self, block: Block) -> Kernel:
         """A block as one Python function of native tensors."""
-        return as_function(block, self.kernel_for, self.constant, self.writes_in_place)
+        code = Code(block, self.constant, self.writes_in_place)
+        return code.linked({name: self.kernel_for(step) for name, step in code.steps.items()})
 
     def kernel_for(self, step: Step) -> Kernel:
         """The function that computes a step from its inputs."""
@@ -151,8 +179,11 @@ class Backend(Generic[Value]):
             kernel = self.kernels[step.op.name](step, **step.attrs)
             assert kernel  # or lowering would have decomposed it
             return kernel
-        body, length, reverse = step.attrs["body"], step.attrs["length"], step.attrs["reverse"]
-        function = self.function_of(schedule(body.inputs, body.outputs, body.n_carries))
+        body = step.attrs["body"]
+        return self.scan_kernel(self.function_of(schedule(body.inputs, body.outputs, body.n_carries)), **step.attrs)
+
+    def scan_kernel(self, function: Kernel, body: Body, length: int, reverse: bool) -> Kernel:
+        """The kernel of a scan whose body is `function`."""
 
         def scan(*values: Value) -> Sequence[Value]:
             carries, xs, captured = body.split(values)

@@ -5,20 +5,11 @@ from collections.abc import Sequence
 from nnwrap.backends.kernels import Rewrite
 from nnwrap.compiler.target import Device
 from nnwrap.graph import Node, Tensor
+from nnwrap.graph.dims import larger
 from nnwrap.ops import shapes
 from nnwrap.ops.base import reshaped
-from nnwrap.ops.convolution import CONV_FILTER, CONV_INPUT, UNPADDED
+from nnwrap.ops.convolution import CONV_INPUT, UNPADDED
 from nnwrap.ops.windows import around
-
-
-def without_padding(node: Node) -> Tensor:
-    """The output of a `conv_input` or `conv_filter`, with its padding as an op of its own."""
-    (a, b), padding = node.inputs, node.attrs["padding"]
-    attrs = node.attrs | {"padding": UNPADDED}
-    if node.op is CONV_FILTER:
-        return CONV_FILTER(shapes.padded(a, around(padding)), b, **attrs)
-    size = tuple(n + sum(ends) for n, ends in zip(node.attrs["size"], padding, strict=True))
-    return shapes.unpadded(CONV_INPUT(a, b, **attrs | {"size": size}), around(padding), node.outputs[0].dims)
 
 
 def _without_strides(node: Node) -> Tensor:
@@ -35,7 +26,7 @@ def _without_strides(node: Node) -> Tensor:
     x = reshaped(x, (g.dims[0], blocks[0] * tall, blocks[1] * wide, n_in))
     # No window reaches the last few pixels of some images.
     unreached = tuple(
-        (0, max(ends[0] + n - have, 0)) for ends, n, have in zip(padding, size, x.shape[1:3], strict=True)
+        (0, larger(ends[0] + n - have, 0)) for ends, n, have in zip(padding, size, x.dims[1:3], strict=True)
     )
     return shapes.unpadded(shapes.padded(x, around(unreached)), around(padding), (g.dims[0], *size, n_in))
 

@@ -27,7 +27,7 @@ def check_status(checks: Sequence[Node]) -> Tensor:
     failed = value = base.constant(0, "float64")
     for number, check in reversed(list(enumerate(checks, 1))):
         ok, shown = check.inputs[1:]
-        if not ok.size:
+        if ok.size == 0:
             continue
         if ok.dims:
             ok, shown = (base.reshaped(x, [product(x.dims)]) for x in (ok, shown))

@@ -18,7 +18,7 @@ from nnwrap.compiler.target import Target
 from nnwrap.core import dtypes
 from nnwrap.errors import BackendError, FeedError
 from nnwrap.graph import Input, Node, Op, Size, Tensor
-from nnwrap.graph.dims import Symbol, bound, symbols_in
+from nnwrap.graph.dims import Binding, Symbol, bound, is_open
 from nnwrap.graph.origin import originating
 from nnwrap.graph.walk import ordered, sources
 from nnwrap.ops import arithmetic, base, logic, mode, reductions, shapes
@@ -28,6 +28,7 @@ from nnwrap.ops.collectives import ALL_REDUCE
 from nnwrap.ops.indexing import TAKE
 from nnwrap.ops.loops import SCAN, Body, slice_of
 from nnwrap.transforms.request import label
+from nnwrap.transforms.shape_rules import ShapeRules, at
 
 _PASSED_THROUGH = (base.IDENTITY, base.STOP_GRADIENT, mode.BY_MODE, mode.WITH_UPDATE)
 _MOVES = (base.RESHAPE, shapes.TRANSPOSE, shapes.SLICE, base.CAST)
@@ -39,19 +40,39 @@ class HostCheck:
     """A check of fed indices, made before the run. `path` leads from the feed to them."""
 
     feed: Tensor
+    place: int  # among the feeds
     path: list[Node]
     node: Node
 
+    def at(self, sizes: Binding) -> "HostCheck":
+        """The check for a call with these sizes."""
+
+        def bound_node(node: Node) -> Node:
+            with originating(node.origin):
+                return Node(node.op, tuple(at(x, sizes) for x in node.inputs), sizes.attrs(node.attrs))
+
+        if not self.path and not is_open(self.node.attrs["size"]):
+            return self
+        return HostCheck(self.feed, self.place, [*map(bound_node, self.path)], bound_node(self.node))
+
 
 class Lowering:
-    """Lowers any number of tensors into one shared graph. `new` maps each tensor to its lowered form."""
+    """Lowers any number of tensors into one shared graph. `new` maps each tensor to its lowered form.
+
+    If `value_of` leaves sizes open, `rules` collects what they must meet.
+    """
 
     def __init__(
-        self, target: Target, training: bool, value_of: Callable[[Symbol], Size], blame: Blame | None = None
+        self,
+        target: Target,
+        training: bool,
+        value_of: Callable[[Symbol], Size],
+        blame: Blame | None = None,
+        rules: ShapeRules | None = None,
     ) -> None:
-        self.target, self.training, self.value_of, self.blame = target, training, value_of, blame
+        self.target, self.training, self.value_of, self.blame, self.rules = target, training, value_of, blame, rules
         self.new: dict[Tensor, Tensor] = {}
-        self.fed: set[Tensor] = set()
+        self.fed: list[Tensor] = []
         self.host_checks: list[HostCheck] = []
         self.checks: list[Node] = []
         self._known: dict[tuple[object, ...], Sequence[Tensor]] = {}
@@ -100,6 +121,8 @@ class Lowering:
     def _lowered_outputs(self, node: Node) -> Sequence[Tensor]:
         """What stands for a node whose inputs are lowered already."""
         op, inputs = node.op, node.inputs
+        if self.rules:
+            self.rules.add(node)
         for rule in (simplified, partial(shortened, longest_sum=self.target.longest_sum), self._in_low_precision):
             if (other := rule(node)) is not None:
                 return self.lower([other])
@@ -130,7 +153,7 @@ class Lowering:
         if node.op in (base.CONSTANT, base.SIZE, base.BROADCAST, ALL_REDUCE) or node.op.kernels is not None:
             return None
         values = [value for x in node.inputs if (value := constant_value(x)) is not None]
-        if len(values) < len(node.inputs) or symbols_in(tuple(node.attrs.values())):
+        if len(values) < len(node.inputs) or is_open(tuple(node.attrs.values())):
             return None
         if any(x.size is None or x.size > _LARGEST_FOLDED for x in (*node.inputs, *node.outputs)):
             return None
@@ -151,7 +174,7 @@ class Lowering:
                 dtypes.promote(step.inputs[0].dtype, step.outputs[0].dtype) == step.outputs[0].dtype for step in path
             )
             whole = exact and x.dtype != "bool" and all(step.op is not shapes.SLICE for step in path)
-            self.host_checks.append(HostCheck(x, [] if whole else path, node))
+            self.host_checks.append(HostCheck(x, self.fed.index(x), [] if whole else path, node))
         return x in self.fed
 
     def _check_steps(self, checks: list[Node], statuses: Tensor, inputs: list[Tensor], reverse: bool) -> None:
@@ -170,7 +193,7 @@ class Lowering:
         carries, sequences, captured = old.split(inputs)
         stand_ins = [Tensor(*x.spec) for x in carries] + [slice_of(x) for x in sequences]
         stand_ins += [x if constant_value(x) is not None else Tensor(*x.spec) for x in captured]
-        inner = Lowering(self.target, self.training, self.value_of, self.blame)
+        inner = Lowering(self.target, self.training, self.value_of, self.blame, self.rules)
         inner.new.update(zip(old.inputs, inner.lower(stand_ins), strict=True))
         wanted = [i for i in range(len(used)) if i < n or used[i]]
         results = inner.lower([old.outputs[i] for i in wanted], watched)
@@ -186,6 +209,8 @@ class Lowering:
             body = Body([stand_ins[i] for i in kept], results[:n] + stacked, n, n_slices)
             ys = SCAN.apply(*(inputs[i] for i in kept), body=body, length=length, reverse=node.attrs["reverse"])
             self.new.update({y: y for y in ys})
+            if self.rules and ys and ys[0].node:
+                self.rules.add(ys[0].node)
             outputs = [*ys[:n], *(ys[n + stacked.index(y)] for y in results[n:])]
             if failures:
                 self._check_steps(inner.checks, ys[n + stacked.index(failures[0])], inputs, node.attrs["reverse"])

@@ -1,20 +1,22 @@
-"""A program: (state, feeds) -> (outputs, new state), for one request at one set of shapes."""
+"""A program: (state, feeds) -> (outputs, new state), for one request. Its sizes are fixed, or left open."""
 
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from nnwrap.compiler import commit
 from nnwrap.compiler.debugging import Blame
 from nnwrap.compiler.lowering import HostCheck, Lowering
 from nnwrap.compiler.schedule import Block, schedule, work
-from nnwrap.compiler.target import Device
+from nnwrap.compiler.target import Device, Target
 from nnwrap.errors import ConfigError
 from nnwrap.graph import Dims, Node, Tensor, Variable
+from nnwrap.graph.dims import is_open
 from nnwrap.graph.walk import sources
 from nnwrap.ops.logic import equal, where
 from nnwrap.ops.random import RUN_KEY, STEP_KEY
 from nnwrap.transforms.request import Request
+from nnwrap.transforms.shape_rules import ShapeRules
 
 
 @dataclass
@@ -31,14 +33,14 @@ class Program:
     keys: list[Tensor]
     host_checks: list[HostCheck]
     checks: list[Node]
+    rules: ShapeRules | None = None  # what any open sizes must meet
 
     def work(self) -> int:
         """A rough count of the multiplications in one run."""
         return sum(map(work, self.block.steps))
 
 
-@dataclass
-class Lowered:
+class Lowered(NamedTuple):
     """A request after lowering. `first` must be computed before `values`, the new values of `written`."""
 
     lowering: Lowering
@@ -50,21 +52,25 @@ class Lowered:
     checks: list[Node]
 
 
-def lowered(
-    request: Request, shapes: Sequence[Dims], target: Device, debug: bool = False, chained: bool = False
-) -> Lowered:
-    """Lower a request for feeds of these shapes. For `chained`, see `commit.HALTED`."""
-    lowering = Lowering(target, request.training, request.sizes(shapes), Blame() if debug else None)
+def lower_graph(request: Request, shapes: Sequence[Dims], target: Target, debug: bool = False) -> Lowered:
+    """A request's graph lowered for feeds of these shapes. Its writes do not depend on its checks yet."""
+    rules = ShapeRules() if is_open(tuple(shapes)) else None
+    lowering = Lowering(target, request.training, request.sizes(shapes), Blame() if debug else None, rules)
     feeds = [Tensor(tuple(shape), feed.dtype) for feed, shape in zip(request.feeds, shapes, strict=True)]
     for stand_in, feed in zip(feeds, request.feeds, strict=True):
         stand_in.name = feed.name
     lowering.new.update(zip(request.feeds, feeds, strict=True))
-    lowering.fed.update(feeds)
+    lowering.fed += feeds
     written, n = list(request.writes), len(request.outputs)
     results = lowering.lower([*request.outputs, *request.writes.values(), *request.checks], watched=True)
-    outputs, values = results[:n], results[n : n + len(written)]
+    return Lowered(lowering, feeds, written, results[n : n + len(written)], results[:n], [], list(lowering.checks))
 
-    checks, first = list(lowering.checks), []
+
+def lowered(
+    request: Request, shapes: Sequence[Dims], target: Device, debug: bool = False, chained: bool = False
+) -> Lowered:
+    """Lower a request for feeds of these shapes. For `chained`, see `commit.HALTED`."""
+    lowering, feeds, written, values, outputs, first, checks = lower_graph(request, shapes, target, debug)
     status = commit.check_status(checks)
     # A check that is the same on every worker needs no round of its own for them to agree.
     agreed = request.agreed if not all(check.attrs.get("replicated") for check in checks) else None
@@ -96,7 +102,8 @@ def assemble(parts: Lowered, kept: Container[Tensor] = ()) -> Program:
         raise ConfigError("this run uses a tensor from inside a scan's step. Return it from the step instead.")
     inputs = [*parts.written, *read, *parts.feeds, *keys]
     block = schedule(inputs, results, len(results), set(parts.written), parts.first)
-    return Program(block, parts.written, read, parts.feeds, keys, parts.lowering.host_checks, parts.checks)
+    lowering = parts.lowering
+    return Program(block, parts.written, read, parts.feeds, keys, lowering.host_checks, parts.checks, lowering.rules)
 
 
 def make_program(

@@ -1,15 +1,15 @@
 """From a lowered graph to straight-line steps that know what they may overwrite and what they free."""
 
+import math
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
 from nnwrap.compiler.simplify import source
 from nnwrap.compiler.target import Device
 from nnwrap.graph import Node, Op, Tensor
+from nnwrap.graph.dims import typical
 from nnwrap.graph.walk import ordered
 from nnwrap.ops import base, shapes
 from nnwrap.ops.convolution import CONV_FILTER
@@ -54,7 +54,7 @@ class Block:
 def _operands(node: Node) -> Sequence[Tensor]:
     if node.op.elementwise:
         small = [source(x) for x in node.inputs]
-        if np.broadcast_shapes(*(x.shape for x in small)) == node.outputs[0].shape:
+        if base.joint_shape(*(x.dims for x in small)) == node.outputs[0].dims:
             return small
     return node.inputs
 
@@ -62,7 +62,7 @@ def _operands(node: Node) -> Sequence[Tensor]:
 def shrinks(step: Step | Node) -> bool:
     """Whether this is a product or a sum no larger than its largest operand, as a weight's gradient often is."""
     sums = step.op in (MATMUL, base.SUM, CONV_FILTER)
-    return sums and (step.outputs[0].size or 0) <= max(x.size or 0 for x in step.inputs)
+    return sums and math.prod(typical(step.outputs[0].dims)) <= max(math.prod(typical(x.dims)) for x in step.inputs)
 
 
 def _reductions_hoisted(nodes: Sequence[Node]) -> list[Node]:

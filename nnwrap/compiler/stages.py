@@ -5,7 +5,7 @@ stage writes real variables, so a run that loses a peer changes none.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from nnwrap import ops
@@ -58,10 +58,10 @@ def make_stages(request: Request, shapes: Sequence[Dims], target: Device, debug:
         needed = [*roots, *(x for node in ordered(roots, done | later.keys()) for x in node.inputs)]
         kept = {x: Tensor(*x.spec) for x in needed if x in done}
         writes = packed | {stand_in: x for x, stand_in in kept.items()}
-        early = replace(whole, written=list(writes), values=list(writes.values()), outputs=[], first=[], checks=[])
+        early = whole._replace(written=list(writes), values=list(writes.values()), outputs=[], first=[], checks=[])
         stages.append(Stage(assemble(early, {x for stage in stages for x in stage.program.written}), list(packed)))
         roots = rewrite(roots, later | kept)
         lowering.new.update({y: y for node in ordered(roots) for y in node.outputs})
     n, m = len(whole.first), len(whole.first) + len(whole.values)
-    last = replace(whole, first=roots[:n], values=roots[n:m], outputs=roots[m:])
+    last = whole._replace(first=roots[:n], values=roots[n:m], outputs=roots[m:])
     return [*stages, Stage(assemble(last, {x for stage in stages for x in stage.program.written}), [])]

@@ -46,12 +46,15 @@ class Signature:
 
     With `reshapes`, the values keep their row-major order, so an axis that is merged or split can be followed too.
     `sizes` are those among the attrs that the outputs' values depend on, and not only their shapes.
+    With `tail`, any number of that value may be appended to the inputs' mixed axes: the outputs then only grow at
+    their ends, as a running total does with zeros.
     """
 
     inputs: Sequence[Labels | None]
     outputs: Sequence[Labels]
     reshapes: bool = False
     sizes: Dims = ()
+    tail: float | None = None
 
 
 class Shaped(Protocol):
@@ -75,10 +78,10 @@ def numbered(x: Shaped, mixed: Collection[int] = ()) -> list[Label]:
     return [Mixed(axis) if axis in mixed else axis for axis in range(len(x.dims))]
 
 
-def along(axes: Collection[int], *inputs: Shaped, sizes: Dims = ()) -> Signature:
+def along(axes: Collection[int], *inputs: Shaped, sizes: Dims = (), tail: float | None = None) -> Signature:
     """The signature of an op that mixes some axes and keeps the rest, on inputs and an output of one rank."""
     labels = numbered(inputs[0], axes)
-    return Signature([labels] * len(inputs), [labels], sizes=sizes)
+    return Signature([labels] * len(inputs), [labels], sizes=sizes, tail=tail)
 
 
 def elementwise(*inputs: Shaped, **_: object) -> Signature:
@@ -100,4 +103,4 @@ def reduction(x: Shaped, axes: Collection[int], keep: bool, identity: float) -> 
 
 def image_windows(*images: Shaped, **_: object) -> Signature:
     """The signature of an op that works within each channel of images, as pooling does."""
-    return Signature([IMAGE] * len(images), [IMAGE])
+    return Signature([IMAGE] * len(images), [IMAGE], tail=0)

@@ -32,7 +32,12 @@ class Dim:
     @staticmethod
     def unknown(owner: str) -> "Dim":
         """A new symbol. `owner` names its input in errors."""
-        return Dim({(Symbol(owner),): 1})
+        return Dim.of(Symbol(owner))
+
+    @staticmethod
+    def of(symbol: Symbol) -> "Dim":
+        """A symbol as a size."""
+        return Dim({(symbol,): 1})
 
     @property
     def symbol(self) -> Symbol | None:
@@ -168,6 +173,38 @@ def bound(value: object, value_of: Callable[[Symbol], Size]) -> Any:
     if type(value) is tuple:
         return tuple([bound(item, value_of) for item in value])
     return value.evaluate(value_of) if isinstance(value, Dim) else value
+
+
+class Binding:
+    """A value for each of some symbols. Called on a size, or nested tuples of them, it puts those values in."""
+
+    def __init__(self, values: Mapping[Symbol, Size]) -> None:
+        self.values = values
+        self._known: dict[Dim, Size] = {}
+
+    def __call__(self, value: object) -> Any:
+        """`value` with its symbols replaced."""
+        if type(value) is tuple:
+            return tuple([item if type(item) is int else self(item) for item in value])
+        if not isinstance(value, Dim):
+            return value
+        if (size := self._known.get(value)) is None:
+            size = self._known[value] = value.evaluate(self.values.__getitem__)
+        return size
+
+    def attrs(self, attrs: Mapping[str, object]) -> dict[str, Any]:
+        """A node's attrs with their symbols replaced."""
+        return {name: self(value) for name, value in attrs.items()}
+
+
+def typical(value: object) -> Any:
+    """Sizes with a common value for each symbol, for choices that bear on speed alone."""
+    return bound(value, lambda symbol: 64)
+
+
+def is_open(value: object) -> bool:
+    """Whether a size, or any in nested tuples of them, is unknown."""
+    return any(map(is_open, value)) if type(value) is tuple else isinstance(value, Dim)
 
 
 def unify(first: Dims, *others: Dims) -> Dims:

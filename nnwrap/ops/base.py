@@ -183,10 +183,21 @@ def joint_shape(*shapes: Dims) -> Dims:
         raise ShapeError(f"shapes {' and '.join(map(str, shapes))} do not broadcast together") from None
 
 
+def _stretchable(x: Tensor, others: Sequence[Tensor]) -> Tensor:
+    """`x` with a size of 1 where it has one unless an input is empty, as `x[:, :1]` has, and others differ there."""
+    dims = list(x.dims)
+    for axis, size in enumerate(x.dims, -x.n_dim):
+        is_one = isinstance(size, Dim) and not size.symbol and size.evaluate(lambda symbol: Dim.of(symbol) + 1) == 1
+        if is_one and any(other.n_dim >= -axis and other.dims[axis] not in (1, size) for other in others):
+            dims[axis] = 1
+    return reshaped(x, dims)
+
+
 def aligned(*tensors: Tensor) -> list[Tensor]:
     """Tensors broadcast to one shape."""
     if all(x.dims == tensors[0].dims for x in tensors):
         return list(tensors)
+    tensors = tuple(_stretchable(x, tensors) for x in tensors)
     shape = joint_shape(*(x.dims for x in tensors))
     return [broadcast_to(x, shape) if x.n_dim < len(shape) or 1 in x.dims else x for x in tensors]
 

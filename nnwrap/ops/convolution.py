@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nnwrap.errors import ShapeError
-from nnwrap.graph import Dims, Op, Size, Spec, Tensor
+from nnwrap.graph import Dims, Node, Op, Size, Spec, Tensor
 from nnwrap.graph.axes import BATCH, CHANNELS, HEIGHT, IMAGE, WIDTH, Label, Labels, Mixed, Reduced, Signature
 from nnwrap.graph.dims import product, unify
 from nnwrap.ops import base, shapes, windows
@@ -122,18 +122,18 @@ def _channels(groups: int) -> tuple[Label, Label]:
 
 def _conv_axes(x: Tensor, filters: Tensor, groups: int, **_: object) -> Signature:
     summed, result = _channels(groups)
-    return Signature([[*IMAGE[:3], summed], [Mixed(), Mixed(), summed, result]], [[*IMAGE[:3], result]])
+    return Signature([[*IMAGE[:3], summed], [Mixed(), Mixed(), summed, result]], [[*IMAGE[:3], result]], tail=0)
 
 
 def _input_axes(g: Tensor, filters: Tensor, groups: int, **_: object) -> Signature:
     summed, result = _channels(groups)
-    return Signature([[*IMAGE[:3], summed], [Mixed(), Mixed(), result, summed]], [[*IMAGE[:3], result]])
+    return Signature([[*IMAGE[:3], summed], [Mixed(), Mixed(), result, summed]], [[*IMAGE[:3], result]], tail=0)
 
 
 def _filter_axes(x: Tensor, g: Tensor, groups: int, **_: object) -> Signature:
     inputs, outputs = (name if groups == 1 else Mixed(name) for name in ("in", "out"))
     pixels: Labels = [Reduced(BATCH), HEIGHT, WIDTH]
-    return Signature([[*pixels, inputs], [*pixels, outputs]], [[Mixed(), Mixed(), inputs, outputs]])
+    return Signature([[*pixels, inputs], [*pixels, outputs]], [[Mixed(), Mixed(), inputs, outputs]], tail=0)
 
 
 CONV = Op(
@@ -160,6 +160,16 @@ CONV_FILTER: Op = Op(
     axes=_filter_axes,
     multiplications=lambda y, x, g: math.prod((*g.shape[:3], *y.shape)),
 )
+
+
+def without_padding(node: Node) -> Tensor:
+    """The output of a convolution or of one of its adjoints, with its padding as an op of its own."""
+    (a, b), padding = node.inputs, node.attrs["padding"]
+    attrs = node.attrs | {"padding": UNPADDED}
+    if node.op is not CONV_INPUT:
+        return node.op(shapes.padded(a, around(padding)), b, **attrs)
+    size = tuple(n + sum(ends) for n, ends in zip(node.attrs["size"], padding, strict=True))
+    return shapes.unpadded(CONV_INPUT(a, b, **attrs | {"size": size}), around(padding), node.outputs[0].dims)
 
 
 def _operands(x: Operand, filters: Operand, data_format: str | None) -> list[Tensor]:

@@ -1,5 +1,7 @@
 """Reading values by position: gather, one-hot rows, sorting and `x[...]`."""
 
+import math
+
 from numpy.typing import DTypeLike
 
 from nnwrap.core import dtypes, settings
@@ -62,7 +64,9 @@ ROWS = Op(
     lambda index, rows, size: PUT_ADD(base.zeros((size, *rows.dims[1:]), rows.dtype), index, rows),
 )
 # Stable, along the last axis.
-ARGSORT = Op("argsort", lambda x: (x.dims, "int64"), base.no_gradient, axes=lambda x: along([x.n_dim - 1], x))
+ARGSORT = Op(
+    "argsort", lambda x: (x.dims, "int64"), base.no_gradient, axes=lambda x: along([x.n_dim - 1], x, tail=math.nan)
+)
 
 
 def gather(x: Operand, indices: Operand, axis: int = 0, name: str | None = None) -> Tensor:

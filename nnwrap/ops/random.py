@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from nnwrap.core import dtypes, settings
 from nnwrap.errors import ConfigError, ShapeError
-from nnwrap.graph import Dims, Op, Size, Tensor, names
+from nnwrap.graph import Op, Size, Tensor, names
 from nnwrap.graph.axes import Signature, along
 from nnwrap.graph.dims import product
 from nnwrap.ops import base
@@ -36,7 +36,7 @@ QUARTERS = Op(  # each int64 as four int16, low bits first
     "quarters",
     lambda x: ((*x.dims[:-1], x.dims[-1] * 4), "int16"),
     base.no_gradient,
-    axes=lambda x: along([x.n_dim - 1], x),
+    axes=lambda x: along([x.n_dim - 1], x, tail=0),
     view=True,
 )
 
@@ -46,8 +46,9 @@ def key_of(*parts: object) -> int:
     return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=8).digest(), "little", signed=True)
 
 
-def _splitmix(key: Tensor, shape: Dims) -> Tensor:
-    z = reshaped((arange(product(shape)) + 1) * _GAMMA, shape) + key
+def bits_at(key: Tensor, positions: Tensor) -> Tensor:
+    """The 64 random bits at each of these positions of a key's stream."""
+    z = (positions + 1) * _GAMMA + key
     for bits, multiplier in _ROUNDS:
         z = XOR(z, SHIFT_RIGHT(z, bits=bits)) * multiplier
     return XOR(z, SHIFT_RIGHT(z, bits=31))
@@ -57,7 +58,7 @@ RANDOM_BITS = Op(
     "random_bits",
     lambda key, shape: (shape, "int64"),
     base.no_gradient,
-    _splitmix,
+    lambda key, shape: bits_at(key, reshaped(arange(product(shape)), shape)),
     axes=lambda key, shape: Signature([[]], [range(len(shape))]),
     random=True,
 )

@@ -44,13 +44,13 @@ ARGMAX = Op(
     "argmax",
     lambda x, axis: (_extreme_spec(x, (axis,), False)[0], "int64"),
     base.no_gradient,
-    axes=lambda x, axis: Signature([numbered(x, [axis])], [[i for i in range(x.n_dim) if i != axis]]),
+    axes=lambda x, axis: Signature([numbered(x, [axis])], [[i for i in range(x.n_dim) if i != axis]], tail=-math.inf),
 )
 CUMSUM = Op(
     "cumsum",
     base.same_spec,
     lambda g, y, x, axis: [cumsum(g, axis, reverse=True)],
-    axes=lambda x, axis: along([axis], x),
+    axes=lambda x, axis: along([axis], x, tail=0),
 )
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from nnwrap.graph import Op, Spec, Tensor
-from nnwrap.graph.axes import image_windows
+from nnwrap.graph.axes import IMAGE, Signature
 from nnwrap.ops import base
 from nnwrap.ops.shapes import concat, slice_axis, sliced, stack, with_size
 from nnwrap.ops.windows import Pair
@@ -55,13 +55,17 @@ def _smaller(g: Tensor, factors: Pair) -> Spec:
     return (g.dims[0], g.dims[1] // factors[0], g.dims[2] // factors[1], g.dims[3]), g.dtype
 
 
+def _axes(x: Tensor, factors: Pair) -> Signature:
+    return Signature([IMAGE], [IMAGE])  # no tail: the last pixel is its own neighbour
+
+
 BILINEAR: Op = Op(
-    "bilinear", _larger, lambda g, y, x, factors: [BILINEAR_GRADIENT(g, factors=factors)], _enlarged, axes=image_windows
+    "bilinear", _larger, lambda g, y, x, factors: [BILINEAR_GRADIENT(g, factors=factors)], _enlarged, axes=_axes
 )
 BILINEAR_GRADIENT: Op = Op(
     "bilinear_gradient",
     _smaller,
     lambda g, y, x, factors: [BILINEAR(g, factors=factors)],
     _gathered,
-    axes=image_windows,
+    axes=_axes,
 )

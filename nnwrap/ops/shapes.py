@@ -109,7 +109,9 @@ CONCAT = Op(
     axes=lambda *parts, axis: along([axis], *parts),
 )
 SPLIT = Op("split", _split_spec, _split_gradient, _split)
-ARANGE = Op("arange", lambda size: ((size,), "int64"), base.no_gradient, axes=lambda size: Signature([], [[Mixed()]]))
+ARANGE = Op(
+    "arange", lambda size: ((size,), "int64"), base.no_gradient, axes=lambda size: Signature([], [[Mixed()]], tail=0)
+)
 
 
 def reshape(var: Operand, new_shape: Shape | Size, name: str | None = None) -> Tensor:

@@ -95,7 +95,7 @@ UNFOLD = Op(
     _unfold_spec,
     lambda g, y, x, window, **attrs: [FOLD(g, size=x.dims[1:3], **attrs)],
     _unfold,
-    axes=lambda x, **_: Signature([IMAGE], [_CELLS]),
+    axes=lambda x, **_: Signature([IMAGE], [_CELLS], tail=0),
     view=True,
 )
 FOLD: Op = Op(
@@ -103,7 +103,7 @@ FOLD: Op = Op(
     lambda x, size, **_: ((x.dims[0], *size, x.dims[5]), x.dtype),
     lambda g, y, x, size, **attrs: [UNFOLD(g, window=x.dims[3:5], **attrs)],
     _fold,
-    axes=lambda x, **_: Signature([_CELLS], [IMAGE]),
+    axes=lambda x, **_: Signature([_CELLS], [IMAGE], tail=0),
 )
 
 

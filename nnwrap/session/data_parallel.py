@@ -1,20 +1,25 @@
 """A Function that several workers run together, each on its share of a batch, with the result of one."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache, partial
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from nnwrap.backends.base import Runner, Started, State
 from nnwrap.backends.distributed import ProcessGroup
-from nnwrap.compiler import Program
 from nnwrap.compiler.stages import make_stages
 from nnwrap.core import dtypes
 from nnwrap.core.dtypes import Array
 from nnwrap.errors import FeedError
 from nnwrap.session.function import Function
+from nnwrap.session.padding import Shape
+from nnwrap.session.programs import Prepared, Programs
 from nnwrap.transforms.partition import partitioned, share_size
+from nnwrap.transforms.request import Request
+
+_MOST_BATCH_SIZES = 32
 
 
 def share_of(rows: int, process_group: ProcessGroup) -> Array:
@@ -23,12 +28,53 @@ def share_of(rows: int, process_group: ProcessGroup) -> Array:
     return np.minimum(np.arange(process_group.rank * size, (process_group.rank + 1) * size), rows - 1)
 
 
+class _WorkerPrograms(Programs):
+    """One worker's programs for a batch of that many rows. Any other size that varies is padded."""
+
+    def __init__(self, alone: Programs, process_group: ProcessGroup, rows: int) -> None:
+        super().__init__(alone.store, partitioned(alone.request, rows, process_group.size), alone.history)
+        self.process_group, self.keeps_sizes_open = process_group, False
+        self.places = {symbol: (feed, axis) for symbol, (feed, axis) in self.places.items() if axis}
+
+    def compiled(
+        self, request: Request, shapes: Sequence[Shape], repeats: int | None, debug: bool
+    ) -> tuple[Prepared, int]:
+        """Its stages, with a sum over all workers after each."""
+        store, backend, all_reduce = self.store, self.store.backend, self.process_group.all_reduce
+        stages = make_stages(request, shapes, backend, debug)
+        handed_on, last = [x for stage in stages[:-1] for x in stage.program.written], stages[-1].program
+        keys = list(dict.fromkeys(key for stage in stages for key in stage.program.keys))
+        wanted = [[keys.index(key) for key in stage.program.keys] for stage in stages]
+
+        def compile() -> Runner:
+            own: State = {x: backend.store(np.zeros(x.shape, dtypes.to_numpy(x.dtype)), None) for x in handed_on}
+            variables = list(
+                {x for stage in stages for x in stage.program.read + stage.program.written if x not in own}
+            )
+            store.initialize(variables)
+            runners = [backend.runner(stage.program) for stage in stages]
+
+            def run(state: State, feeds: Sequence[Array]) -> Started:
+                own.update({variable: state[variable] for variable in variables})
+                fed, drawn = feeds[: len(shapes)], feeds[len(shapes) :]
+                for stage, runner, places in zip(stages, runners, wanted, strict=True):
+                    results = runner(own, [*fed, *(drawn[i] for i in places)])
+                    own.update({x: all_reduce(own[x]) for x in stage.summed})
+                state.update({variable: own[variable] for variable in last.written})
+                return results
+
+            return run
+
+        return Prepared(replace(last, keys=keys), compile), sum(backend.memory(stage.program) for stage in stages)
+
+
 class DataParallelFunction(Function):
     """Every worker must make the same calls. The first axis of each input is the batch."""
 
     def __init__(self, alone: Function, process_group: ProcessGroup) -> None:
-        super().__init__(alone.store, alone.request, alone.outputs)
-        self.process_group, self._rows = process_group, 0
+        super().__init__(alone.store, alone.request, alone.outputs, alone.programs.history)
+        self.process_group, self._rows, self._rank = process_group, 0, np.array(process_group.rank)
+        self._programs_for = lru_cache(_MOST_BATCH_SIZES)(partial(_WorkerPrograms, self.programs, process_group))
 
     def _run(self, values: Sequence[ArrayLike], repeats: int | None, wait: bool) -> Started:
         rows = next(iter(np.shape(values[0])), 0)
@@ -46,36 +92,6 @@ class DataParallelFunction(Function):
         """One: the workers meet in every step."""
         return 1
 
-    def _key(self, feeds: list[Array], repeats: int | None) -> Hashable:
-        return self._rows, super()._key(feeds, repeats)
-
-    def _compile(self, shapes: Sequence[tuple[int, ...]], repeats: int | None) -> tuple[Program, Runner]:
-        store, backend = self.store, self.store.backend
-        stages = make_stages(
-            partitioned(self.request, self._rows, self.process_group.size), [*shapes, ()], backend, store.debug
-        )
-        own: State = {
-            x: backend.store(np.zeros(x.shape, dtypes.to_numpy(x.dtype)), None)
-            for stage in stages[:-1]
-            for x in stage.program.written
-        }
-        variables = list({x for stage in stages for x in stage.program.read + stage.program.written if x not in own})
-        store.initialize(variables)
-        runners, last, rank = (
-            [backend.runner(stage.program) for stage in stages],
-            stages[-1].program,
-            np.array(self.process_group.rank),
-        )
-        keys = list(dict.fromkeys(key for stage in stages for key in stage.program.keys))
-        wanted = [[keys.index(key) for key in stage.program.keys] for stage in stages]
-
-        def run(state: State, feeds: Sequence[Array]) -> Started:
-            own.update({variable: state[variable] for variable in variables})
-            fed, drawn = feeds[: len(shapes)], feeds[len(shapes) :]
-            for stage, runner, places in zip(stages, runners, wanted, strict=True):
-                results = runner(own, [*fed, rank, *(drawn[i] for i in places)])
-                own.update({x: self.process_group.all_reduce(own[x]) for x in stage.summed})
-            state.update({variable: own[variable] for variable in last.written})
-            return results
-
-        return replace(last, keys=keys), run
+    def _prepared(self, feeds: list[Array], repeats: int | None) -> Prepared:
+        feeds.append(self._rank)  # the partitioned request's last feed
+        return self._programs_for(self._rows).for_shapes((None, *[x.shape for x in feeds]))

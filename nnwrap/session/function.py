@@ -1,14 +1,14 @@
-"""One kind of run as a callable: it checks its feeds, and compiles once for each set of shapes."""
+"""One kind of run as a callable: it checks its feeds, runs a program for their shapes, and reports failed checks."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nnwrap.backends.base import Runner, Started
+from nnwrap.backends.base import Started
 from nnwrap.backends.codegen import FailedCheckError, InterruptedWriteError
-from nnwrap.compiler import Program, make_program
+from nnwrap.compiler import Program
 from nnwrap.compiler.commit import AFTER_A_FAILURE, HALTED
 from nnwrap.compiler.lowering import HostCheck
 from nnwrap.core import dtypes
@@ -17,10 +17,11 @@ from nnwrap.core.interrupts import Uninterrupted
 from nnwrap.errors import BackendError, CheckError, Error, FeedError, NotFiniteError
 from nnwrap.graph import Node, Tensor, nested
 from nnwrap.ops.random import RUN_KEY, key_of
+from nnwrap.session.programs import Prepared, Programs
+from nnwrap.session.sizes import SizeHistory
 from nnwrap.session.store import VariableStore
 from nnwrap.transforms.request import Request, label
 
-MOST_SHAPES = 32
 _INT64, _UINT64 = np.dtype(np.int64), np.dtype(np.uint64)
 
 
@@ -33,13 +34,13 @@ def _refusal(check: Node, value: object, last: int, prefix: str = "") -> CheckEr
     return error
 
 
-def _check_error(status: Sequence[float], checks: list[Node]) -> CheckError:
+def _check_error(status: Sequence[float], prepared: Prepared) -> CheckError:
     """The error for a `commit.check_status` that shows a failure."""
     if status[0] == AFTER_A_FAILURE:
         return CheckError("a run that was started before this one failed a check, so this one changed nothing")
-    check = checks[int(status[0]) - 1]
+    check = prepared.program.checks[int(status[0]) - 1]
     exact = check.inputs[2].dtype not in dtypes.FLOATS
-    return _refusal(check, int(status[1]) if exact else status[1], check.attrs["last"])
+    return _refusal(check, int(status[1]) if exact else status[1], prepared.sizes(check.attrs["last"]))
 
 
 def _largest(array: Array) -> int:
@@ -58,12 +59,13 @@ def as_feed(value: object, feed: Tensor) -> Array:
 class Function:
     """What `Session.function` returns. Call it with one array for each of its inputs."""
 
-    def __init__(self, store: VariableStore, request: Request, outputs: object) -> None:
+    def __init__(
+        self, store: VariableStore, request: Request, outputs: object, history: SizeHistory | None = None
+    ) -> None:
         self.store, self.request, self.outputs = store, request, outputs
         self._single = isinstance(outputs, Tensor)
         self._dtypes = [dtypes.to_numpy(feed.dtype) for feed in request.feeds]
-        self._compiled: dict[Hashable, tuple[Program, Runner]] = {}
-        self._last: tuple[Hashable, Program] | None = None
+        self.programs = Programs(store, request, history or SizeHistory())
 
     def __call__(self, *values: ArrayLike) -> Any:
         """Run once. The results are nested like the outputs."""
@@ -90,9 +92,10 @@ class Function:
         if repeats and store.backend.eager:
             return self._in_turn(feeds, repeats)
         with store.lock:
-            program, run = self._prepared(feeds, repeats)
-            for check in program.host_checks:
-                self._check_on_host(check, feeds[program.feeds.index(check.feed)])
+            prepared = self._prepared(feeds, repeats)
+            for check in prepared.host_checks:
+                self._check_on_host(check, feeds[check.place])
+            program, run = prepared.program, prepared.run
             if store.fault:
                 raise BackendError(store.fault)
             training = self.request.training
@@ -106,16 +109,16 @@ class Function:
                 except InterruptedWriteError as interruption:  # it has nothing to write
                     raise interruption.__cause__ or interruption from None
             with Uninterrupted():
-                results = self._guarded(program, run, store.values, feeds)
+                results = self._guarded(prepared, run, store.values, feeds)
                 first = self._step()
                 self._set_step(program, first + (repeats or 1))
                 if not callable(results):
-                    return self._accepted(program, first, repeats, results)
+                    return self._accepted(prepared, first, repeats, results)
                 waiting = results
 
                 def finish() -> Sequence[Array]:
                     with store.lock, Uninterrupted():
-                        return self._accepted(program, first, repeats, self._guarded(program, waiting))  # type: ignore[arg-type]
+                        return self._accepted(prepared, first, repeats, self._guarded(prepared, waiting))  # type: ignore[arg-type]
 
                 return finish() if wait else finish
 
@@ -139,8 +142,11 @@ class Function:
         elif program.keys:
             self.store.other_step = step
 
-    def _accepted(self, program: Program, first: int, repeats: int | None, results: Sequence[Array]) -> Sequence[Array]:
+    def _accepted(
+        self, prepared: Prepared, first: int, repeats: int | None, results: Sequence[Array]
+    ) -> Sequence[Array]:
         """The outputs of the runs that began at step `first`, unless a compiled backend's status is a failure."""
+        program = prepared.program
         if not program.checks or self.store.backend.eager:
             return results
         *outputs, statuses = results
@@ -150,34 +156,28 @@ class Function:
         self._set_step(program, min(first + done, self._step()))
         if HALTED in program.written:
             self.store.initialize([HALTED], reset=True)
-        error = _check_error((statuses[done] if repeats else statuses).tolist(), program.checks)
+        error = _check_error((statuses[done] if repeats else statuses).tolist(), prepared)
         error.completed = [y[:done] for y in outputs] if done else []
         raise error
-
-    def _program(self, shapes: Sequence[tuple[int, ...]], repeated: bool = False) -> Program:
-        backend = self.store.backend
-        key = tuple(shapes), not backend.eager and (repeated or backend.gpu is not None)
-        if self._last is None or self._last[0] != key:
-            self._last = key, make_program(self.request, shapes, backend, self.store.debug, chained=key[1])
-        return self._last[1]
 
     def useful_repeats(self, values: Sequence[ArrayLike]) -> int:
         """How many runs on values like these are worth making in one call."""
         if self.store.backend.eager:
             return 1
-        program = self._program([x.shape for x in self.arrays(values)])
+        program = self.programs.lowered(self.request, [x.shape for x in self.arrays(values)], False, self.store.debug)
         if any(check.path for check in program.host_checks):
             return 1
         return self.store.backend.steps_per_call(program)
 
     def checker(self, values: Sequence[ArrayLike]) -> Callable[[Sequence[ArrayLike]], None]:
         """A function that checks the dtypes and indices in any number of rows that are like `values`."""
-        program = self._program([x.shape for x in self.arrays(values)])
+        with self.store.lock:
+            checks = [check for check in self._prepared(self.arrays(values), None).host_checks if not check.path]
 
         def check_rows(rows: Sequence[ArrayLike]) -> None:
             feeds = self.arrays(rows)
-            for check in (check for check in program.host_checks if not check.path):
-                self._check_on_host(check, feeds[program.feeds.index(check.feed)])
+            for check in checks:
+                self._check_on_host(check, feeds[check.place])
 
         return check_rows
 
@@ -192,24 +192,10 @@ class Function:
                 feeds[i] = as_feed(value, self.request.feeds[i])
         return feeds
 
-    def _key(self, feeds: list[Array], repeats: int | None) -> Hashable:
-        return repeats, *[x.shape for x in feeds]
-
-    def _compile(self, shapes: Sequence[tuple[int, ...]], repeats: int | None) -> tuple[Program, Runner]:
-        program = self._program(shapes, repeats is not None)
-        self.store.initialize(program.written + program.read)
-        return program, self.store.backend.runner(program, repeats)
-
-    def _prepared(self, feeds: list[Array], repeats: int | None) -> tuple[Program, Runner]:
-        key = self._key(feeds, repeats)
-        compiled = self._compiled.pop(key, None)  # put back below, as the most recently used
-        if compiled is None:
-            shapes = [x.shape if repeats is None else x.shape[1:] for x in feeds]
-            compiled = self._compile(shapes, repeats)
-            if len(self._compiled) >= MOST_SHAPES:
-                del self._compiled[next(iter(self._compiled))]
-        self._compiled[key] = compiled
-        return compiled
+    def _prepared(self, feeds: list[Array], repeats: int | None) -> Prepared:
+        if repeats is None:
+            return self.programs.for_shapes((None, *[x.shape for x in feeds]))
+        return self.programs.for_shapes((repeats, *[x.shape[1:] for x in feeds]))
 
     def _check_on_host(self, check: HostCheck, index: Array) -> None:
         for node in check.path:
@@ -229,13 +215,13 @@ class Function:
         keys = [key_of(seed, training, step + i) for i in range(repeats or 1)]
         return np.array(keys if repeats else keys[0], np.int64)
 
-    def _guarded(self, program: Program, call: Callable[..., Started], *args: object) -> Started:
+    def _guarded(self, prepared: Prepared, call: Callable[..., Started], *args: object) -> Started:
         try:
             return call(*args)
         except FailedCheckError as failure:
-            raise _check_error(failure.args[0], program.checks) from None
+            raise _check_error(failure.args[0], prepared) from None
         except InterruptedWriteError as interruption:
             error = interruption.__cause__ or interruption
-        if program.written:
-            self.store.distrust(set(program.written) - {HALTED}, error)
+        if written := prepared.program.written:
+            self.store.distrust(set(written) - {HALTED}, error)
         raise error

@@ -14,8 +14,10 @@ from nnwrap.core.interrupts import Uninterrupted
 from nnwrap.errors import BackendError
 from nnwrap.graph import Variable
 from nnwrap.graph.origin import originating
+from nnwrap.session.cache import Budget
 
 _CLOSED = "this session is closed"
+_PROGRAM_MEMORY, _CALL_MEMORY = 2**30, 2**25  # bytes
 
 
 def is_spoiled(variable: Variable, array: Array) -> bool:
@@ -35,6 +37,8 @@ class VariableStore:
         self.other_step = 0  # other runs that drew random numbers
         self.values: State = {}
         self.lock = threading.RLock()
+        self.call_budget = Budget(_CALL_MEMORY)  # for what each shape adds to a shared program, which it keeps alive
+        self.program_budget = Budget(_PROGRAM_MEMORY, self.call_budget.clear)
         self.fault: str | None = None  # why it refuses to run, until the suspect variables are set again
         self._suspect: set[Variable] = set()
 
@@ -86,3 +90,5 @@ class VariableStore:
         """Free all values. Nothing can run afterwards."""
         self.fault = _CLOSED
         self.values.clear()
+        self.program_budget.clear()
+        self.call_budget.clear()

@@ -15,6 +15,7 @@ from nnwrap.core.fields import read, read_item
 from nnwrap.errors import ConfigError, Error, FileError
 from nnwrap.graph import names
 from nnwrap.models import Model, make_model, numbering
+from nnwrap.session.sizes import SizeHistory
 from nnwrap.storage.contents import FilePath
 from nnwrap.training.position import Position
 from nnwrap.training.state import TrainState
@@ -96,6 +97,7 @@ def snapshot(state: TrainState, optimizer: bool, described: bool = True) -> stor
             "columns": dict(state.column_names.names),
             "resumable": state.resumable,
             "position": asdict(state.position),
+            "sizes": {name: asdict(history) for name, history in state.size_histories.items()},
             "history": {name: list(values) for name, values in state.history.items()},
         }
         tags = {"backend": session.backend.name, "dtype": model.dtype, "conv_format": model.conv_format}
@@ -112,6 +114,13 @@ def _restore_training_arrays(state: TrainState, arrays: dict[str, Array]) -> Non
         if (mask := arrays.pop(f"{variable.name}_mask", None)) is not None:
             state.session.set_values({state.mask_for(variable): mask})
     state.optimizer_state.load(arrays)
+
+
+def _size_histories(facts: Mapping[str, object]) -> dict[str, SizeHistory]:
+    try:
+        return {name: SizeHistory(**own) for name, own in read_item(facts, "sizes", dict[str, Any], {}).items()}
+    except (TypeError, ValueError) as error:
+        raise FileError(f"the stored sizes of past batches are not valid: {error}") from None
 
 
 def restore(state: TrainState, contents: storage.Contents) -> None:
@@ -133,6 +142,7 @@ def restore(state: TrainState, contents: storage.Contents) -> None:
             position = Position(**facts.get("position", {}))
         except TypeError as error:
             raise FileError(f"the stored position in the data is not valid: {error}") from None
+        size_histories = _size_histories(facts)
         own = {name: (variable.shape, variable.dtype) for name, variable in state.optimizer_state.variables.items()}
         masks = {f"{variable.name}_mask": (variable.shape, "bool") for variable in state.variables}
         known = {name: spec for name, spec in (own | masks).items() if name in arrays}
@@ -142,6 +152,7 @@ def restore(state: TrainState, contents: storage.Contents) -> None:
         session.seed, session.store.step, session.store.other_step = seed, step, other_step
         state.history = {name: list(values) for name, values in history.items()}
         state.position, state.column_names.names, state.resumable = position, columns, resumable
+        state.size_histories = size_histories
         if "frozen" in facts:
             state.frozen = {variable for variable in state.variables if variable.name in frozen}
         _restore_training_arrays(state, arrays)

@@ -1,4 +1,4 @@
-"""Prediction on any number of rows, with few compilations and bounded memory."""
+"""Prediction on any number of rows, in bounded memory."""
 
 import math
 from collections.abc import Hashable, Sequence
@@ -16,14 +16,14 @@ from nnwrap.data.frames import ColumnNames
 from nnwrap.data.sources import common_rows, read_rows, unequal_rows
 from nnwrap.errors import FeedError, ShapeError
 from nnwrap.graph import Dim, Node, Tensor, nested
-from nnwrap.graph.dims import bound, product
+from nnwrap.graph.dims import product
 from nnwrap.graph.walk import ordered
 from nnwrap.ops import logic, mode
 from nnwrap.ops.reductions import ARGMAX
 from nnwrap.session import Function, Session
 from nnwrap.transforms.batching import rows_are_independent
 
-_EXACT_SIZES = 4  # a program for each of the first few batch sizes; later ones are padded to a power of two
+_MOST_SHAPES = 1024  # to remember
 _CHUNK_VALUES = 2**22  # in the largest tensor of one call
 _MOST_ROWS = 2**13
 
@@ -59,14 +59,14 @@ def _decided_from(outputs: Sequence[Tensor]) -> list[Tensor]:
 
 
 class ChunkedFunction:
-    """Computes some outputs from some inputs. It splits or pads a batch only if its rows are independent."""
+    """Computes some outputs from some inputs. It splits a batch only if its rows are independent."""
 
     def __init__(self, session: Session, feeds: dict[Key, Tensor], outputs: object, names: ColumnNames) -> None:
         self.session, self.keys, self.outputs, self.names = session, list(feeds), outputs, names
         self.function = session.function(list(feeds.values()), outputs, training=False)
         request = self.function.request
         self.independent = rows_are_independent([x for x in request.feeds if x.dims], request.outputs)
-        self.exact: set[int] = set()
+        self.whole: set[tuple[int, ...]] = set()  # shapes of a single input that need no splitting
         self._chunks: dict[Hashable, int] = {}
         self._hidden, self._carried = _decided_from(request.outputs), list(request.writes)
         self._single = isinstance(outputs, Tensor)
@@ -109,12 +109,18 @@ class ChunkedFunction:
         return results
 
     def once(self, x: Array) -> Any:
-        """The outputs for one array, whose number of rows is among the `exact` ones."""
+        """The outputs for one array, whose shape is among the `whole` ones."""
         if self._hidden or self._carried:
             results = self._checked((x,))
         elif not _seems_finite(results := self.function.run((x,))):
             self._refuse_nan((x,), 0)
         return results[0] if self._single else nested.like(self.outputs, results)
+
+    @cached_property
+    def _tensor_sizes(self) -> set[Dim]:
+        nodes = ordered(self.function.request.outputs, follow=mode.follow(False))
+        shapes = {y.dims for node in nodes for y in node.outputs}
+        return {size for size in map(product, shapes) if isinstance(size, Dim)}
 
     def _chunk(self, arrays: Sequence[Any]) -> int:
         """How many rows to take at a time."""
@@ -123,24 +129,16 @@ class ChunkedFunction:
             request = self.function.request
             request.sizes([x.shape for x in arrays])  # an error should show the shapes that the user gave
             value_of = request.sizes(shapes)
-            sizes = {
-                product(y.dims) for node in ordered(request.outputs, follow=mode.follow(False)) for y in node.outputs
-            }
-            per_row = max((bound(size, value_of) for size in sizes if isinstance(size, Dim)), default=1)
+            per_row = max((size.evaluate(value_of) for size in self._tensor_sizes), default=1)
+            if len(self._chunks) >= _MOST_SHAPES:
+                self._chunks.clear()
             self._chunks[shapes] = min(1 << max(_CHUNK_VALUES // max(per_row, 1), 1).bit_length() - 1, _MOST_ROWS)
         return self._chunks[shapes]
 
-    def _run(self, sources: Sequence[Any], start: int, count: int, chunk: int) -> Sequence[Array]:
-        arrays = [read_rows(x, start, start + count) for x in sources]
-        if len(self.exact) < _EXACT_SIZES:
-            self.exact.add(count)
-        size = min(1 << (count - 1).bit_length(), chunk)
-        if count in self.exact or count in (0, size) or not self.independent:
-            return self._checked(arrays, start)
-        rows = np.minimum(np.arange(size), count - 1)  # the last row again, which passes any check that it does
-        return [y[:count] for y in self._checked([x.take(rows, 0) if x.ndim else x for x in arrays], start)]
+    def _run(self, sources: Sequence[Any], start: int, count: int) -> Sequence[Array]:
+        return self._checked([read_rows(x, start, start + count) for x in sources], start)
 
-    def _whole(self, columns: Columns, batch_size: int | None) -> Sequence[Array]:
+    def _unsplit(self, columns: Columns, batch_size: int | None) -> Sequence[Array]:
         """The results for arrays with no rows in common, such as a graph's nodes and edges."""
         if batch_size:
             raise unequal_rows(columns)
@@ -154,14 +152,16 @@ class ChunkedFunction:
     def __call__(self, columns: Columns, batch_size: int | None) -> Any:
         """The outputs for arrays that may be in files."""
         if (count := common_rows(columns)) is None:
-            return nested.like(self.outputs, self._whole(columns, batch_size))
+            return nested.like(self.outputs, self._unsplit(columns, batch_size))
         arrays = list(columns.values())
         chunk = batch_size or (self._chunk(arrays) if self.independent else max(count, 1))
-        results = self._run(arrays, 0, min(chunk, count), chunk)
+        results = self._run(arrays, 0, min(chunk, count))
+        if count <= chunk and batch_size is None and len(self.whole) < _MOST_SHAPES:
+            self.whole.add(arrays[0].shape)
         if count > chunk:
             first, results = results, [np.empty((count, *y.shape[1:]), y.dtype) for y in results]
             for start in range(0, count, chunk):
-                parts = self._run(arrays, start, min(chunk, count - start), chunk) if start else first
+                parts = self._run(arrays, start, min(chunk, count - start)) if start else first
                 for result, part in zip(results, parts, strict=True):
                     if part.shape[:1] != (min(chunk, count - start),):
                         raise FeedError(f"batch_size cannot split an output of shape {part.shape}: it has no rows")

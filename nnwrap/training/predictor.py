@@ -35,7 +35,7 @@ class Predictor:
     def predict(self, x: object, outputs: object, batch_size: int | None) -> Any:
         """The model's output, or those that `outputs` names, for all the rows or batches of `x`."""
         if type(x) is np.ndarray and outputs is None and batch_size is None:
-            if self._usual and x.ndim and len(x) in self._usual.exact:
+            if self._usual and x.shape in self._usual.whole:
                 return self._usual.once(x)
         elif is_stream(x, None, self.model_io.rank):
             return self._predict_batches(x, outputs, batch_size)

@@ -14,6 +14,7 @@ from nnwrap.graph import Variable, names
 from nnwrap.models import Model
 from nnwrap.parameters.listing import Patterns, list_variables
 from nnwrap.session import Session
+from nnwrap.session.sizes import SizeHistory
 from nnwrap.training.optimizer_state import OptimizerState
 from nnwrap.training.options import Train
 from nnwrap.training.position import Position
@@ -37,6 +38,7 @@ class TrainState:
         self.column_names = ColumnNames()
         self.history: dict[str, list[float]] = {}  # of every epoch so far
         self.position = Position()
+        self.size_histories: dict[str, SizeHistory] = {}  # of each kind of step
         self.collected: list[Sequence[Array]] = []  # what metrics such as AUC have kept of an unfinished epoch
         self.best: dict[str, Array] = {}  # what early stopping would restore
         self.resumable = True  # false if it comes from a file without the optimizer's state of its run

@@ -10,12 +10,14 @@ from nnwrap.data.columns import Columns
 from nnwrap.errors import NotFiniteError
 from nnwrap.session import Function
 from nnwrap.session.data_parallel import DataParallelFunction
+from nnwrap.session.sizes import SizeHistory
 from nnwrap.training.objective import LossGraph, Objective
 from nnwrap.training.state import TrainState
 
 # "train_step" gives the loss, and "fit" the statistics too. "validate" is "evaluate" within a fit, which workers
 # share. "flush" applies the gradients that `accumulate` has left pending.
 Purpose = Literal["train_step", "fit", "flush", "validate", "evaluate"]
+MOST_FORMS = 1024  # of data, to remember. Each new length is one.
 
 
 class Step(NamedTuple):
@@ -42,6 +44,8 @@ class Steps:
         """The step for data of this form. Forms that differ only in a dtype or an unknown size share one."""
         form = tuple([(name, array.ndim, array.shape[1:], array.dtype) for name, array in columns.items()])
         if (purpose, form) not in self._by_form:
+            if len(self._by_form) >= MOST_FORMS:
+                self._by_form.clear()
             graph = self.objective.loss_graph(columns)
             if (purpose, graph) not in self._by_graph:
                 self._by_graph[purpose, graph] = Step(self._function(graph, purpose), graph)
@@ -60,6 +64,9 @@ class Steps:
             function = session.function(graph.feeds, step.statistics if purpose == "fit" else step.loss, step.update)
         if purpose in ("evaluate", "flush"):  # each worker does these alone: all hold the same gradients
             return function
+        # These runs decide a fit's result, so what they have learned of the sizes is part of the training state.
+        name = " ".join([purpose, *(f"{feed.name}{feed.shape}" for feed in graph.feeds)])
+        function.programs.history = self.state.size_histories.setdefault(name, SizeHistory())
         check_alone(session.backend.name)
         return DataParallelFunction(function, session.process_group) if session.process_group else function
 

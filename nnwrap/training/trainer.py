@@ -25,7 +25,7 @@ from nnwrap.training.optimizer_state import OptimizerState
 from nnwrap.training.options import Train
 from nnwrap.training.passes import Data
 from nnwrap.training.state import TrainState
-from nnwrap.training.steps import Steps
+from nnwrap.training.steps import MOST_FORMS, Steps
 
 Net = TypeVar("Net")
 LASTING = ("cost", "optimizer", "metrics", "class_weight", "freeze", "precision")  # options that outlast a fit
@@ -133,6 +133,8 @@ class Trainer:
         except NotFiniteError as error:
             raise self.steps.explained(error, columns or as_arrays(self._columns(x, y))) from None
         if form:
+            if len(self._for_arrays) >= MOST_FORMS:
+                self._for_arrays.clear()
             self._for_arrays[form] = function
         return loss
 

@@ -31,7 +31,7 @@ class Batch:
 
     def with_rows(self, value: object, rows: Size) -> Any:
         """A size, or nested tuples of them, for a batch of that many rows."""
-        return bound(value, lambda symbol: rows if symbol in self.symbols else Dim({(symbol,): 1}))
+        return bound(value, lambda symbol: rows if symbol in self.symbols else Dim.of(symbol))
 
     def axes(self, x: Tensor) -> list[int]:
         """The axes whose size depends on the batch's."""

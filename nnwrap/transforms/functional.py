@@ -59,7 +59,7 @@ def functional(
     sizes = _sizes_of(replaced)
 
     def size_of(symbol: Symbol) -> Size:
-        return sizes.get(symbol, Dim({(symbol,): 1}))
+        return sizes.get(symbol, Dim.of(symbol))
 
     def visit(node: Node, inputs: list[Tensor]) -> Sequence[Tensor]:
         if node.op in (mode.BY_MODE, mode.WITH_UPDATE):

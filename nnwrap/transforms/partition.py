@@ -84,7 +84,7 @@ class _Partition:
         return base.reshaped(ops.where((self.positions < self.rows)[:, None], rows, 0), x.dims)
 
     def _on_whole(self, node: Node, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
-        return with_sizes(node, inputs, lambda symbol: self.batch.with_rows(Dim({(symbol,): 1}), self.rows))
+        return with_sizes(node, inputs, lambda symbol: self.batch.with_rows(Dim.of(symbol), self.rows))
 
     def add(self, roots: Sequence[Tensor]) -> None:
         """Give both forms to everything behind `roots`."""

@@ -1,12 +1,12 @@
 """What one kind of run asks for, with its mode, givens and writes settled. Shapes are still open."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 from nnwrap.errors import ConfigError, FeedError, ShapeError
 from nnwrap.graph import Dim, Dims, Input, Operation, Size, Tensor, Variable
-from nnwrap.graph.dims import Symbol, bound
+from nnwrap.graph.dims import Symbol, bound, symbols_in
 from nnwrap.graph.walk import ordered, rewrite, sources
 from nnwrap.ops import mode
 from nnwrap.ops.checks import CHECK, CHECK_INDEX
@@ -18,7 +18,8 @@ from nnwrap.ops.scatter import fits
 class Request:
     """`checks` must pass even if nothing uses them. `givens` are already applied, and kept for their sizes.
 
-    Among several workers, `agreed` turns the status of one's checks into that of all.
+    Among several workers, `agreed` turns the status of one's checks into that of all. The symbols in
+    `unbound` stay open whatever the feeds' shapes are.
     """
 
     feeds: list[Tensor]
@@ -28,10 +29,11 @@ class Request:
     givens: Mapping[Tensor, Tensor]
     training: bool
     agreed: Callable[[Tensor], Tensor] | None = None
+    unbound: Collection[Symbol] = ()
 
     def sizes(self, shapes: Sequence[Dims]) -> Callable[[Symbol], Size]:
         """The value of each unknown size when the feeds have these shapes, which must fit them."""
-        values: dict[Symbol, Size] = {}
+        values: dict[Symbol, Size] = {symbol: Dim.of(symbol) for symbol in (*self.unbound, *symbols_in(tuple(shapes)))}
         for feed, shape in zip(self.feeds, shapes, strict=True):
             same = len(shape) == feed.n_dim
             for size, actual in zip(feed.dims, shape, strict=False):

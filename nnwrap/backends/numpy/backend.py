@@ -4,14 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nnwrap.backends.base import Backend, Runner, State
+from nnwrap.backends.base import Runner, State
+from nnwrap.backends.binding import EagerBackend
 from nnwrap.backends.kernels import Kernel
 from nnwrap.backends.numpy.kernels import KERNELS, evaluate
 from nnwrap.compiler import Program
 from nnwrap.core.dtypes import Array
 
 
-class NumpyBackend(Backend[Array]):
+class NumpyBackend(EagerBackend[Array]):
     """NumPy on the CPU."""
 
     name, eager, kernels = "numpy", True, KERNELS

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from nnwrap.backends.convolutions import unstriding, without_padding
+from nnwrap.backends.convolutions import unstriding
 from nnwrap.backends.kernels import Rewrite
 from nnwrap.backends.tensorflow import tuning
 from nnwrap.backends.xla.tuning import FEW_CHANNELS
 from nnwrap.compiler.schedule import Step, work
 from nnwrap.compiler.target import Device
 from nnwrap.graph import Node, Op, Tensor
-from nnwrap.ops.convolution import CONV, CONV_FILTER, CONV_INPUT, UNPADDED
+from nnwrap.ops.convolution import CONV, CONV_FILTER, CONV_INPUT, UNPADDED, without_padding
 
 _unstrided = unstriding(FEW_CHANNELS)
 

@@ -27,7 +27,7 @@ def _fits(backend: Device, given: Operands) -> bool:
     aligned = backend.gpu is None or (query.dtype != "float64" and key.shape[-1] % 4 == 0)
     kernel = "flash_attention_for_cpu" if backend.gpu is None else "efficient_attention"
     exists = all(entry_point(aten, f"_scaled_dot_product_{kernel}{suffix}") for suffix in ("", "_backward"))
-    shaped = query.n_dim == 4 and key.shape == given.value.shape and bool(query.size and key.size)
+    shaped = query.n_dim == 4 and key.shape == given.value.shape and 0 not in (*query.dims, *key.dims)
     return exists and aligned and shaped and is_plain(given)
 
 

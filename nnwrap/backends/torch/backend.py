@@ -7,7 +7,8 @@ from typing import ClassVar
 import numpy as np
 import torch
 
-from nnwrap.backends.base import Backend, Runner, Started, State
+from nnwrap.backends.base import Runner, Started, State
+from nnwrap.backends.binding import EagerBackend
 from nnwrap.backends.convolutions import unstriding
 from nnwrap.backends.kernels import Kernel, Rewrite
 from nnwrap.backends.numpy.kernels import evaluate
@@ -50,7 +51,7 @@ def _has_custom_op(steps: Sequence[Step | Node]) -> bool:
     )
 
 
-class TorchBackend(Backend[torch.Tensor]):
+class TorchBackend(EagerBackend[torch.Tensor]):
     """PyTorch: eager on a CPU, and replayed as CUDA graphs on a GPU."""
 
     name, kernels = "torch", KERNELS

@@ -14,6 +14,7 @@ from nnwrap.backends.torch import tuning
 from nnwrap.backends.torch.fused import aten
 from nnwrap.compiler.target import Device
 from nnwrap.graph import Node, Op, Tensor
+from nnwrap.graph.dims import typical
 from nnwrap.ops.lstm import LSTM, LSTM_GRADIENT
 
 _MODE = 2  # LSTM
@@ -27,9 +28,9 @@ _ONEDNN_GRADIENT = Op("onednn_lstm_gradient", lambda *tensors: [x.spec for x in 
 
 
 def _fits(backend: Device, x: Tensor, weight: Tensor, _: Tensor, recurrent: Tensor, *state: Tensor) -> bool:
-    if x.dtype != "float32" or not x.size or backend.gpu is not None or backend.precision == "bfloat16":
+    if x.dtype != "float32" or 0 in x.dims or backend.gpu is not None or backend.precision == "bfloat16":
         return False
-    repays = x.shape[0] * tuning.LSTM_WEIGHTS_PER_STEP >= (weight.size or 0) + (recurrent.size or 0)
+    repays = typical(x.dims[0]) * tuning.LSTM_WEIGHTS_PER_STEP >= (weight.size or 0) + (recurrent.size or 0)
     exists = entry_point(torch, "mkldnn_rnn_layer") and entry_point(aten, "mkldnn_rnn_layer_backward")
     return bool(repays and exists and torch.backends.mkldnn.is_available())
 

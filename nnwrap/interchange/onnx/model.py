@@ -120,7 +120,7 @@ def build(model: Model, arrays: Mapping[str, Array]) -> tuple[Any, dict[str, Arr
     results = [*outputs.items(), *((f"{variable.name}/next", value) for variable, value in request.writes.items())]
     feeds = [*inputs.items(), *((v.name, v) for v in model.get_parameters_to_serialize() if v.carried)]
 
-    lowering = Lowering(_Target(), False, lambda symbol: Dim({(symbol,): 1}))
+    lowering = Lowering(_Target(), False, Dim.of)
     lowering.new.update({x: Tensor(*x.spec) for _, x in feeds})
     lowered = lowering.lower([*(y for _, y in results), *request.checks])[: len(results)]
 

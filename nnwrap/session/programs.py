@@ -1,0 +1,212 @@
+"""The programs of one request. Each call gets one for its exact shapes, one with open sizes, or a padded one."""
+
+import warnings
+from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from nnwrap.backends.base import Runner
+from nnwrap.compiler import Program, make_program
+from nnwrap.compiler.lowering import HostCheck
+from nnwrap.compiler.padding import OpenRequest
+from nnwrap.errors import Error
+from nnwrap.graph import Dim, Dims
+from nnwrap.graph.dims import Binding, Symbol, symbols_in
+from nnwrap.session.cache import Cache
+from nnwrap.session.padding import Shape, on_true_sizes
+from nnwrap.session.sizes import Groups, SizeHistory, bucket_of
+from nnwrap.session.store import VariableStore
+from nnwrap.transforms.padding import Bucket, NotPaddableError, padded_request
+from nnwrap.transforms.request import Request
+from nnwrap.transforms.shape_rules import ShapeRules
+
+_BYTES_PER_NODE, _BYTES_PER_KERNEL = 1500, 200
+_WARNING_COMPILATIONS = 8
+_NO_SIZES = Binding({})
+_UNFIT = "an axis is empty, or shrinks as the input grows"
+Made = TypeVar("Made")
+
+
+class Prepared:
+    """What a call on feeds of some shapes needs. It is compiled when `run` is first asked for."""
+
+    def __init__(
+        self,
+        program: Program,
+        compile: Callable[[], Runner],
+        host_checks: Sequence[HostCheck] | None = None,
+        sizes: Binding = _NO_SIZES,
+    ) -> None:
+        self.program, self._compile, self.sizes = program, compile, sizes
+        self.host_checks = [check.at(sizes) for check in host_checks] if host_checks else program.host_checks
+
+    @cached_property
+    def run(self) -> Runner:
+        """Runs the program on the variables, the feeds and then the random keys."""
+        return self._compile()
+
+
+class _Padded(NamedTuple):
+    """The program of one bucket."""
+
+    prepared: Prepared
+    bucket: Bucket
+    request: Request
+    rules: ShapeRules
+
+
+class _Open:
+    """A program with open sizes."""
+
+    def __init__(self, program: Program, store: VariableStore) -> None:
+        self.program, self._store = program, store
+
+    @cached_property
+    def runner_for(self) -> Callable[[Binding], Runner]:
+        self._store.initialize(self.program.written + self.program.read)
+        return self._store.backend.open_runner(self.program)
+
+
+class _Call(NamedTuple):
+    """A call of a program that other sizes share, whose key in the cache is `uses`."""
+
+    prepared: Prepared
+    groups: Groups
+    uses: Hashable
+
+
+class Programs:
+    """Chooses, compiles and keeps the programs of a request. Hold the store's lock to use it."""
+
+    def __init__(self, store: VariableStore, request: Request, history: SizeHistory) -> None:
+        self.store, self.request, self.history = store, request, history
+        self.places: dict[Symbol, tuple[int, int]] = {}  # the feed and the axis that each unknown size is read from
+        for i, feed in enumerate(request.feeds):
+            for axis, size in enumerate(feed.dims):
+                if isinstance(size, Dim) and size.symbol:
+                    self.places.setdefault(size.symbol, (i, axis))
+        self.keeps_sizes_open = store.backend.keeps_sizes_open(request)
+        self._exact: Cache[Prepared] = Cache(store.program_budget)
+        self._shared: Cache[Any] = Cache(store.program_budget)
+        self._calls: Cache[_Call] = Cache(store.call_budget)
+        self._symbols = [Symbol(symbol.owner) for symbol in self.places]  # one for each group of equal sizes
+        self._n_unshared = 0
+
+    def for_shapes(self, key: tuple[Any, ...]) -> Prepared:
+        """What runs a call. `key` is its number of repeats or None, and then the shape of each feed in one run."""
+        if prepared := self._exact.get(key):
+            return prepared
+        repeats, *shapes = key
+        if (call := self._calls.get(key)) is None:
+            self.request.sizes(shapes)  # refuses feeds that do not fit
+        values = [shapes[i][axis] for i, axis in self.places.values()]
+        if self.store.backend.opens_every_size:
+            groups: Groups | None = tuple(range(len(values))) or None
+        else:
+            groups = self.history.add(values, repeats or 1)
+        if groups is None:
+            return self._exact.put(key, *self.compiled(self.request, shapes, repeats, self.store.debug))
+        if call is None or call.groups != groups:
+            call = self._shared_call(shapes, repeats, values, groups)
+            self._calls.put(key, call, (len(call.prepared.program.block.steps) + 20) * _BYTES_PER_KERNEL)
+        self._shared.get(call.uses)  # which counts as its use
+        return call.prepared
+
+    def lowered(self, request: Request, shapes: Sequence[Dims], repeated: bool, debug: bool) -> Program:
+        """The program of a request, not compiled yet."""
+        backend = self.store.backend
+        return make_program(
+            request, shapes, backend, debug, not backend.eager and (repeated or backend.gpu is not None)
+        )
+
+    def compiled(
+        self, request: Request, shapes: Sequence[Shape], repeats: int | None, debug: bool
+    ) -> tuple[Prepared, int]:
+        """A request's program for just these shapes, and about how many bytes that holds."""
+        program, store = self.lowered(request, shapes, repeats is not None, debug), self.store
+
+        def compile() -> Runner:
+            store.initialize(program.written + program.read)
+            return store.backend.runner(program, repeats)
+
+        return Prepared(program, compile), store.backend.memory(program)
+
+    def _kept(self, key: Hashable, make: Callable[[], tuple[Made, int]]) -> Made:
+        """What `make` gives beside its memory, made once. So is the reason why it cannot be made, which is raised."""
+        if (item := self._shared.get(key)) is None:
+            try:
+                item = self._shared.put(key, *make())
+            except (NotPaddableError, Error) as error:
+                item = self._shared.put(key, str(error), _BYTES_PER_NODE)
+        if isinstance(item, str):
+            raise NotPaddableError(item)
+        return item  # type: ignore[no-any-return]
+
+    def _shared_call(self, shapes: Sequence[Shape], repeats: int | None, values: list[int], groups: Groups) -> _Call:
+        sizes = Binding({self._symbols[first]: values[first] for first in groups if first is not None})
+        pairs = zip(self.places, values, groups, strict=True)
+        known = Binding({old: n if first is None else Dim.of(self._symbols[first]) for old, n, first in pairs})
+        open_shapes = tuple(
+            tuple(known(size) if symbols_in(size) <= known.values.keys() else n for size, n in zip(*pair, strict=True))
+            for pair in zip((x.dims for x in self.request.feeds), shapes, strict=True)
+        )
+        try:
+            if self.keeps_sizes_open and not repeats:
+                prepared, key = self._open_call(open_shapes, sizes)
+            else:
+                prepared, key = self._padded_call(open_shapes, sizes, repeats)
+        except NotPaddableError as error:
+            key, cause = ("exact", repeats, *shapes), str(error)
+        else:
+            return _Call(prepared, groups, key)
+        return _Call(self._shared.get(key) or self._unshared(key, shapes, repeats, cause), groups, key)
+
+    def _unshared(self, key: Hashable, shapes: Sequence[Shape], repeats: int | None, cause: str) -> Prepared:
+        """An exact program for sizes that no shared one is proved right for. If they are wrong, this says why."""
+        prepared, memory = self.compiled(self.request, shapes, repeats, self.store.debug)
+        self._shared.put(key, prepared, memory)
+        self._n_unshared += 1
+        if self._n_unshared == _WARNING_COMPILATIONS:
+            warnings.warn(f"this model is compiled anew for each shape, because {cause}", stacklevel=1)
+        return prepared
+
+    def _open_call(self, shapes: tuple[Dims, ...], sizes: Binding) -> tuple[Prepared, Hashable]:
+        def make() -> tuple[_Open, int]:
+            program = self.lowered(self.request, shapes, False, self.store.debug)
+            return _Open(program, self.store), self.store.backend.memory(program)
+
+        shared = self._kept(key := ("open", shapes), make)
+        program = shared.program
+        if program.rules and not program.rules.hold(sizes):
+            raise NotPaddableError(_UNFIT)
+        return Prepared(program, lambda: shared.runner_for(sizes), program.host_checks, sizes), key
+
+    def _padded_call(self, shapes: tuple[Dims, ...], sizes: Binding, repeats: int | None) -> tuple[Prepared, Hashable]:
+        def make_open() -> tuple[OpenRequest, int]:
+            made = OpenRequest(self.request, shapes, self.store.debug)
+            return made, made.n_nodes * _BYTES_PER_NODE
+
+        def make_padded() -> tuple[_Padded, int]:
+            request = padded_request(opened.request, bucket := Bucket(ranges), rules := ShapeRules())
+            prepared, memory = self.compiled(request, [x.shape for x in request.feeds], repeats, debug=False)
+            return _Padded(prepared, bucket, request, rules), memory
+
+        opened = self._kept(("request", shapes), make_open)
+        if 0 in sizes.values.values() or not opened.rules.hold(sizes):
+            raise NotPaddableError(_UNFIT)
+        rows = symbols_in(tuple(dims[:1] for dims in shapes))
+        ranges = {symbol: bucket_of(sizes(n), symbol in rows) for symbol, n in sizes.values.items()}
+        key = "padded", shapes, repeats, *ranges.values()
+        shared, bucket, request, rules = self._kept(key, make_padded)
+        if not (rules.hold(sizes) and bucket.holds(sizes)):
+            raise NotPaddableError(_UNFIT)
+        stacked = (repeats,) if repeats else ()
+        feeds = [(*stacked, *x.shape) for x in request.feeds[:-1]]
+        outputs = [(*stacked, *sizes(y.dims)) for y in opened.request.outputs]
+        true = np.tile(np.array(sizes(tuple(bucket.fed)), np.int64), (*stacked, 1))
+        prepared = Prepared(
+            shared.program, lambda: on_true_sizes(shared.run, feeds, true, outputs), opened.host_checks, sizes
+        )
+        return prepared, key

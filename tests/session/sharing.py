@@ -1,0 +1,32 @@
+"""Steers which kind of program a run gets, whatever sizes came before."""
+
+import numpy as np
+
+from nnwrap.backends.binding import EagerBackend
+from nnwrap.session import padding
+from nnwrap.session.programs import Programs
+from nnwrap.session.sizes import SizeHistory
+
+
+def spoiled_padding(array, shape):
+    """In place of zeros, values that would show in any result that they reach."""
+    filler = {"b": True, "u": 200, "i": np.iinfo(array.dtype).max // 3 if array.dtype.kind == "i" else 0}
+    padded = np.full(shape, filler.get(array.dtype.kind, np.nan), array.dtype)
+    padded[tuple(map(slice, array.shape))] = array
+    return padded
+
+
+def exact(patch):
+    """Each set of shapes gets a program of its own."""
+    patch.setattr(SizeHistory, "add", lambda *_: None)
+
+
+def shared(patch, padded=False):
+    """Every unknown size varies. Returns a list that gets the cause of each exact program."""
+    causes, unshared = [], Programs._unshared
+    patch.setattr(SizeHistory, "add", lambda self, sizes, runs: tuple(range(len(sizes))) or None)
+    patch.setattr(Programs, "_unshared", lambda self, *args: (unshared(self, *args), causes.append(args[-1]))[0])
+    patch.setattr(padding, "_padded", spoiled_padding)
+    if padded:
+        patch.setattr(EagerBackend, "keeps_sizes_open", lambda *_: False)
+    return causes
