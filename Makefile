@@ -24,6 +24,7 @@ docs: .venv/all-installed
 	$(BIN)/mkdocs build --strict
 
 bench: .venv/all-installed
+	$(BIN)/pip install -q -e ".[downloads]"
 	$(BIN)/python -m benchmarks $(ARGS)
 
 $(BIN)/python:
@@ -34,5 +35,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/all-installed: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install -q -e ".[tensorflow,jax,torch,onnx,tensorboard,plot,examples,dev]"
+	$(BIN)/pip install -q -e ".[tensorflow,jax,torch,onnx,onnxruntime,tensorboard,plot,examples,dev]"
 	touch $@

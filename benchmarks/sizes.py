@@ -25,7 +25,10 @@ LENGTHS, ROWS = range(20, 120), 16
 
 
 def tokens(rng, rows, length, n_tokens=30522):
-    return {"input_ids": rng.integers(n_tokens, size=(rows, length)), "attention_mask": np.ones((rows, length), "int64")}
+    return {
+        "input_ids": rng.integers(n_tokens, size=(rows, length)),
+        "attention_mask": np.ones((rows, length), "int64"),
+    }
 
 
 def seconds(function, *args):
@@ -67,7 +70,10 @@ def small_encoder(backend):
 
 def batches(lengths):
     rng = np.random.default_rng(0)
-    return [(tokens(rng, ROWS, n, SMALL["n_tokens"]), rng.standard_normal((ROWS, SMALL["width"]), "float32")) for n in lengths]
+    return [
+        (tokens(rng, ROWS, n, SMALL["n_tokens"]), rng.standard_normal((ROWS, SMALL["width"]), "float32"))
+        for n in lengths
+    ]
 
 
 def training(backend):
@@ -76,7 +82,9 @@ def training(backend):
     nets = small_encoder(backend), small_encoder(backend)
     varied, mean = np.random.default_rng(0).permutation(LENGTHS), statistics.mean(LENGTHS)
     data = batches(varied), batches([round(mean)] * len(LENGTHS))
-    epochs = [lambda net=net, own=own: net.fit(own, epochs=1, verbose=False) for net, own in zip(nets, data, strict=True)]
+    epochs = [
+        lambda net=net, own=own: net.fit(own, epochs=1, verbose=False) for net, own in zip(nets, data, strict=True)
+    ]
     first, count = seconds(epochs[0]), len(compiled)
     epochs[1]()
     later, fixed = map(statistics.median, zip(*([*map(seconds, epochs)] for _ in range(3)), strict=True))
@@ -92,7 +100,9 @@ def starting(backend):
 def in_process(task, name, cache):
     environment = os.environ | {"NNWRAP_CACHE_DIR": cache}
     words = [sys.executable, "-m", "benchmarks.sizes", task.__name__, name]
-    return json.loads(subprocess.run(words, env=environment, stdout=subprocess.PIPE, check=True).stdout.splitlines()[-1])
+    return json.loads(
+        subprocess.run(words, env=environment, stdout=subprocess.PIPE, check=True).stdout.splitlines()[-1]
+    )
 
 
 def table(task, names, *header, processes=1):
@@ -110,7 +120,9 @@ def main():
     backends = list(nn.settings.BACKENDS)
     header = "MiniLM", "1 x 16 tokens, ms", "16 x 64, ms", "Then 100 sentences, s", "Again, s"
     table(predicting, [*PEERS, "onnxruntime", *backends], *header)
-    table(training, backends, "Training over 100 lengths", "Programs", "First epoch, s", "Later, s", "Later / one length")
+    table(
+        training, backends, "Training over 100 lengths", "Programs", "First epoch, s", "Later, s", "Later / one length"
+    )
     table(starting, ["jax", "tensorflow"], "First step, s", "Empty cache", "Second process", processes=2)
 
 

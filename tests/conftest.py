@@ -8,6 +8,7 @@ import pytest
 import nnwrap as nn
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+os.environ["NNWRAP_CACHE_DIR"] = ""  # tests leave the user's own cache alone
 
 
 @pytest.fixture(params=nn.settings.BACKENDS)

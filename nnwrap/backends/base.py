@@ -15,13 +15,13 @@ from nnwrap.compiler import Block, Program, Step, commit, long_sums
 from nnwrap.compiler.schedule import schedule
 from nnwrap.core.dtypes import Array, to_numpy
 from nnwrap.core.fields import read
+from nnwrap.core.settings import BACKENDS
 from nnwrap.errors import BackendError
 from nnwrap.graph import Node, Op, Tensor, Variable
 from nnwrap.graph.dims import Binding, typical
 from nnwrap.graph.walk import ordered
 from nnwrap.ops.base import CONSTANT, SIZE
 from nnwrap.ops.loops import SCAN, Body
-from nnwrap.transforms.request import Request
 from nnwrap.transforms.shape_rules import has_open_sizes
 
 Value = TypeVar("Value")  # a backend's own kind of tensor
@@ -45,6 +45,7 @@ class Backend(Generic[Value]):
     writes_in_place = False  # its kernels themselves overwrite variables, rather than being traced
     longest_sum: float = long_sums.BLOCK
     native_device: object = None
+    trains = True
     opens_every_size = False  # it gains nothing from a program for one set of shapes
     bytes_per_step = 3_000  # what a compiled program holds for each of its steps
 
@@ -58,6 +59,14 @@ class Backend(Generic[Value]):
         self.gpu = None if match[1] else int(match[2] or 0)
         self.device = "cpu" if self.gpu is None else f"gpu:{self.gpu}"
         keep_small_blocks()
+
+    def check_trains(self) -> None:
+        """Refuse to train on a backend that cannot."""
+        if not self.trains:
+            raise BackendError(
+                f"the {self.name} backend only predicts and evaluates. Train on one of {', '.join(BACKENDS)}, and "
+                "then load the saved file on this one."
+            )
 
     def count_gpus(self) -> int:
         """How many GPUs the framework can use."""
@@ -148,8 +157,8 @@ class Backend(Generic[Value]):
 
         return self.compile(repeated, program, [(repeats, *shape) for shape in shapes])
 
-    def keeps_sizes_open(self, request: Request) -> bool:
-        """Whether it runs this request with its sizes left open, through `open_runner`. If not, they are padded."""
+    def keeps_sizes_open(self) -> bool:
+        """Whether it runs programs with their sizes left open, through `open_runner`. If not, they are padded."""
         return False
 
     def open_runner(self, program: Program) -> Callable[[Binding], Runner]:

@@ -19,7 +19,6 @@ from nnwrap.graph.dims import Binding
 from nnwrap.graph.origin import Origin, originating
 from nnwrap.ops.base import SIZE
 from nnwrap.ops.loops import SCAN
-from nnwrap.transforms.request import Request
 from nnwrap.transforms.shape_rules import at, has_open_sizes
 
 
@@ -89,7 +88,7 @@ class OpenFunction:
 class EagerBackend(Backend[Value]):
     """The base of the backends that call one kernel after another, and so need no compiler for a new shape."""
 
-    def keeps_sizes_open(self, request: Request) -> bool:
+    def keeps_sizes_open(self) -> bool:
         """Yes, unless its runs are recorded, as on a GPU."""
         return self.eager
 

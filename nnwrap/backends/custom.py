@@ -1,8 +1,21 @@
 """Running a user's own kernel, and holding it to its shape rule."""
 
+from collections.abc import Sequence
+
 from nnwrap.backends.kernels import Kernel
 from nnwrap.compiler import Step
 from nnwrap.errors import BackendError, ShapeError, located
+from nnwrap.graph import Node
+from nnwrap.graph.walk import ordered
+from nnwrap.ops.loops import SCAN
+
+
+def has_custom_op(steps: Sequence[Step | Node]) -> bool:
+    """Whether any of these, or any step of a loop among them, is a user's op."""
+    return any(
+        step.op.kernels is not None or (step.op is SCAN and has_custom_op(ordered(step.attrs["body"].outputs)))
+        for step in steps
+    )
 
 
 def checked_call(step: Step, kernel: Kernel, *values: object) -> object:

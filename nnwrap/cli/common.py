@@ -69,7 +69,7 @@ def add_model(parser: argparse.ArgumentParser, what: str = "a YAML model or a sa
 
 def add_backend(parser: argparse.ArgumentParser) -> None:
     """--backend and --device."""
-    parser.add_argument("--backend", help=f"{', '.join(settings.BACKENDS)} (default: the first installed)")
+    parser.add_argument("--backend", help=f"{', '.join(settings.ALL_BACKENDS)} (default: the first installed)")
     parser.add_argument("--device", help="cpu, gpu or gpu:N (default: a GPU if there is one)")
 
 

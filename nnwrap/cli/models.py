@@ -2,7 +2,9 @@
 
 import argparse
 import json
+import math
 from importlib import metadata
+from importlib.util import find_spec
 from typing import Any
 
 from nnwrap import storage
@@ -33,10 +35,15 @@ def _schema(args: argparse.Namespace) -> None:
     print(json.dumps(model_schema(Train), indent=1))
 
 
+def _installed() -> list[str]:
+    can_predict = find_spec("onnxruntime") and find_spec("onnx")
+    return settings.installed_backends() + (["onnxruntime"] if can_predict else [])
+
+
 def _backends(args: argparse.Namespace) -> None:
     """List the backends that are installed, and their devices."""
     found: dict[str, Any] = {}
-    for name in settings.installed_backends():
+    for name in _installed():
         with common.quiet_start():
             backend = open_backend(name)
         devices = ["cpu", *(f"gpu:{i}" for i in range(backend.count_gpus()))]
@@ -44,7 +51,7 @@ def _backends(args: argparse.Namespace) -> None:
         found[name] = {"version": version, "devices": devices, "default": name == settings.get_backend()}
     if args.json:
         return common.print_json(found)
-    for name in settings.BACKENDS:
+    for name in settings.ALL_BACKENDS:
         if row := found.get(name):
             print(f"{name:12}{row['version']:14}{', '.join(row['devices'])}{'  (default)' * row['default']}")
         else:
@@ -54,19 +61,24 @@ def _backends(args: argparse.Namespace) -> None:
 def _bench(args: argparse.Namespace) -> None:
     """Time a model on each installed backend, on made-up data, and name the fastest."""
     found = {}
-    for name in args.backend or settings.installed_backends():
+    for name in args.backend or _installed():
+        if name == "onnxruntime" and not args.backend and str(args.device or "cpu").lower() != "cpu":
+            continue
         with common.quiet_start():
             net = load(args.model, name, 0, common.given_settings(args), args.device)
             rows = read(args.batch_size, Count | None, "--batch-size") or net.options.batch_size
             found[name] = time_network(net, rows, read(args.length, Count, "--length"), args.seconds)
         common.note(f"timed {name} on {net.session.backend.device}, {rows} rows a batch")
-    calls = [call for call in ("train_step", "predict") if call in found[name]]
-    fastest = {call: min(found, key=lambda name: found[name][call]) for call in calls}
+    calls = [call for call in ("train_step", "predict") if any(call in times for times in found.values())]
+    fastest = {call: min(found, key=lambda name: found[name].get(call, math.inf)) for call in calls}
     if args.json:
         return common.print_json({"seconds": found, "fastest": fastest})
     print(f"{'ms':12}" + "".join(f"{call:>12}{'first':>9}" for call in calls))
     for name, times in found.items():
-        print(f"{name:12}" + "".join(f"{times[call] * 1e3:12.3f}{times['first_' + call] * 1e3:9.0f}" for call in calls))
+        cells = {
+            call: f"{times[call] * 1e3:12.3f}{times['first_' + call] * 1e3:9.0f}" for call in calls if call in times
+        }
+        print(f"{name:12}" + "".join(cells.get(call, f"{'-':>12}{'-':>9}") for call in calls))
     print("fastest: " + ", ".join(f"{name} for {call}" for call, name in fastest.items()))
 
 

@@ -9,8 +9,9 @@ from importlib.util import find_spec
 from nnwrap.core.dtypes import FLOATS
 from nnwrap.errors import ConfigError, suggest
 
-BACKENDS = ("tensorflow", "jax", "torch", "numpy")
-_CHOICES = {"backend": BACKENDS, "dtype": FLOATS, "conv_format": ("NHWC", "NCHW")}
+BACKENDS = ("tensorflow", "jax", "torch", "numpy")  # those that train, in order of preference
+ALL_BACKENDS = (*BACKENDS, "onnxruntime")
+_CHOICES = {"backend": ALL_BACKENDS, "dtype": FLOATS, "conv_format": ("NHWC", "NCHW")}
 _chosen: dict[str, str] = {}
 _overrides: ContextVar[dict[str, str] | None] = ContextVar("settings", default=None)
 
@@ -44,7 +45,7 @@ def using(**values: str | None) -> Iterator[None]:
 
 
 def installed_backends() -> list[str]:
-    """The backends whose framework is installed, in order of preference. Imports none of them."""
+    """The backends that train and whose framework is installed, in order of preference. Imports none of them."""
     return [name for name in BACKENDS if find_spec(name)]
 
 
@@ -59,7 +60,7 @@ def chosen_backend(name: str | None) -> str:
 
 
 def set_backend(name: str) -> None:
-    """Choose the backend of new sessions: tensorflow, jax, torch or numpy."""
+    """Choose the backend of new sessions: tensorflow, jax, torch, numpy, or onnxruntime, which cannot train."""
     _chosen["backend"] = checked("backend", name)
 
 

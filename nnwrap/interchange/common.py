@@ -1,19 +1,8 @@
 """What the importers and the exporter share."""
 
-import importlib
 from collections.abc import Iterable
-from typing import Any
 
-from nnwrap.errors import BackendError
 from nnwrap.node import Call
-
-
-def optional(module: str) -> Any:
-    """A module of the `onnx` extra, imported on first use."""
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        raise BackendError(f'this needs {module.partition(".")[0]} ({error}): pip install ".[onnx]"') from None
 
 
 def layer_calls(calls: Iterable[Call]) -> list[Call]:

@@ -10,11 +10,9 @@ import numpy as np
 
 from nnwrap import storage
 from nnwrap.core.dtypes import Array
-from nnwrap.core.version import VERSION
+from nnwrap.core.extras import optional
 from nnwrap.errors import ConfigError
 from nnwrap.interchange import safetensors_files
-from nnwrap.interchange.common import optional
-from nnwrap.interchange.onnx import kernels as onnx_kernels
 from nnwrap.interchange.onnx import model as onnx_model
 from nnwrap.models import Model
 from nnwrap.storage.atomic import replacing
@@ -30,14 +28,7 @@ def _write_safetensors(model: Model, arrays: dict[str, Array], path: Path) -> No
 
 def _write_onnx(model: Model, arrays: dict[str, Array], path: Path) -> None:
     onnx = optional("onnx")
-    graph, constants = onnx_model.build(model, arrays)
-    proto = onnx.helper.make_model(
-        graph,
-        opset_imports=[onnx.helper.make_opsetid("", onnx_kernels.OPSET)],
-        ir_version=onnx_kernels.IR_VERSION,
-        producer_name="nnwrap",
-        producer_version=VERSION,
-    )
+    proto, constants = onnx_model.build(model, arrays)
     beside = path.with_name(f"{path.name}.data")
     with replacing(path) as file, ExitStack() as stack:
         too_large = sum(array.nbytes for array in constants.values()) > LARGEST_INLINE

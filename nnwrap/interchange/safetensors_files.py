@@ -12,8 +12,8 @@ import numpy as np
 
 from nnwrap.core import dtypes
 from nnwrap.core.dtypes import Array
+from nnwrap.core.extras import optional
 from nnwrap.errors import FileError, listed
-from nnwrap.interchange.common import optional
 from nnwrap.storage.atomic import replacing
 
 # The entries under which training checkpoints keep the model's state dict.

@@ -89,7 +89,7 @@ class Function:
     def _run(self, values: Sequence[ArrayLike], repeats: int | None, wait: bool) -> Started:
         feeds = self.arrays(values)
         store = self.store
-        if repeats and store.backend.eager:
+        if repeats and self.programs.keeps_sizes_open:
             return self._in_turn(feeds, repeats)
         with store.lock:
             prepared = self._prepared(feeds, repeats)
@@ -123,7 +123,7 @@ class Function:
                 return finish() if wait else finish
 
     def _in_turn(self, feeds: list[Array], repeats: int) -> Sequence[Array]:
-        """Repeated runs on an eager backend, which gains nothing from making them in one call."""
+        """Repeated runs on a backend without a compiler, which gains nothing from making them in one call."""
         results: list[Sequence[Array]] = []
         try:
             for i in range(repeats):
@@ -162,7 +162,7 @@ class Function:
 
     def useful_repeats(self, values: Sequence[ArrayLike]) -> int:
         """How many runs on values like these are worth making in one call."""
-        if self.store.backend.eager:
+        if self.programs.keeps_sizes_open:
             return 1
         program = self.programs.lowered(self.request, [x.shape for x in self.arrays(values)], False, self.store.debug)
         if any(check.path for check in program.host_checks):

@@ -87,7 +87,7 @@ class Programs:
             for axis, size in enumerate(feed.dims):
                 if isinstance(size, Dim) and size.symbol:
                     self.places.setdefault(size.symbol, (i, axis))
-        self.keeps_sizes_open = store.backend.keeps_sizes_open(request)
+        self.keeps_sizes_open = store.backend.keeps_sizes_open()
         self._exact: Cache[Prepared] = Cache(store.program_budget)
         self._shared: Cache[Any] = Cache(store.program_budget)
         self._calls: Cache[_Call] = Cache(store.call_budget)
@@ -153,7 +153,7 @@ class Programs:
             for pair in zip((x.dims for x in self.request.feeds), shapes, strict=True)
         )
         try:
-            if self.keeps_sizes_open and not repeats:
+            if self.keeps_sizes_open:
                 prepared, key = self._open_call(open_shapes, sizes)
             else:
                 prepared, key = self._padded_call(open_shapes, sizes, repeats)

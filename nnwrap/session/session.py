@@ -102,6 +102,8 @@ class Session:
             raise ConfigError(f"an input is given twice among {feeds}")
         outputs, training = nested.mapped(self._tensor, outputs), read(training, bool | None, "training")
         update = Operation(nested.mapped(lambda each: self._named(("operation",), each), updates))
+        if update.trains:
+            self.backend.check_trains()
         pairs = [(self._tensor(old), new) for old, new in (givens or {}).items()]
         replaced = {old: fitted(new, old, getattr(new, "dims", old.dims)) for old, new in pairs}
         request = make_request(feeds, nested.leaves(outputs), update, replaced, training)

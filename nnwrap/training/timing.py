@@ -36,7 +36,7 @@ def time_network(net: Network, rows: int, length: int, seconds: float) -> dict[s
     x: Any = {name: _made_up(each, rows, length) for name, each in net.model_io.inputs.items()}
     x = x.get("", x)
     times = dict(zip(("first_predict", "predict"), _timed(lambda: net.predict(x), seconds), strict=True))
-    if net.trainer.objective.costs or net.model.get_losses():
+    if net.session.backend.trains and (net.trainer.objective.costs or net.model.get_losses()):
         outputs = dict(
             zip(net.model_io.outputs, net.predict(x, outputs=list(net.model_io.outputs.values())), strict=True)
         )

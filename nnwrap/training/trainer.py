@@ -157,6 +157,7 @@ class Trainer:
         `overrides` change the options for this call, and for any that resumes it.
         """
         state, at, step = self.state, self.state.position, self.state.session.step
+        state.session.backend.check_trains()
         overrides = (at.options if resume else {}) | dict(overrides)
         options = state.options.replaced(overrides)
         with state.column_names.learning(lambda: state.session.step != step):

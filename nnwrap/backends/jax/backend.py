@@ -9,7 +9,8 @@ from jax import lax
 
 from nnwrap.backends.base import Runner, Started, State
 from nnwrap.backends.codegen import InterruptedWriteError
-from nnwrap.backends.jax import tuning
+from nnwrap.backends.custom import has_custom_op
+from nnwrap.backends.jax import persistence, tuning
 from nnwrap.backends.jax.cpu import cpu_options, on_this_thread, own_cpu
 from nnwrap.backends.jax.kernels import KERNELS
 from nnwrap.backends.jax.settings import own_settings, settings_interfere
@@ -77,7 +78,11 @@ class JaxBackend(XlaBackend[jax.Array]):
         specs = [jax.ShapeDtypeStruct(shape, to_numpy(x.dtype), sharding=place) for shape, x in typed]
         with own_settings(), jax.default_device(self._device):
             lowered = jax.jit(function, donate_argnums=tuple(range(n))).lower(*specs)
-            compiled = lowered.compile(self._options(program))
+            options = self._options(program)
+            if has_custom_op(program.block.steps):  # a user's kernel may hold addresses within this process
+                compiled = lowered.compile(options)
+            else:
+                compiled = persistence.compiled(lowered, options, self._device)
         if self.gpu is None:
             compiled = on_this_thread(compiled, specs, program)
         if any(x.dtype in ("int64", "float64") for x in program.block.inputs):

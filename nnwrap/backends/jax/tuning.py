@@ -12,3 +12,7 @@ LARGEST_INLINE_FEED = 100_000
 
 # Bytes. Up to here, a prediction is faster with an aligned copy of its feed that is made on the calling thread.
 LARGEST_ALIGNED_COPY = 2**20
+
+
+# A program that compiles sooner than this is not worth a file in the cache on disk.
+KEPT_COMPILE_SECONDS = 0.05

@@ -10,6 +10,7 @@ import torch
 from nnwrap.backends.base import Runner, Started, State
 from nnwrap.backends.binding import EagerBackend
 from nnwrap.backends.convolutions import unstriding
+from nnwrap.backends.custom import has_custom_op
 from nnwrap.backends.kernels import Kernel, Rewrite
 from nnwrap.backends.numpy.kernels import evaluate
 from nnwrap.backends.private import entry_point
@@ -18,11 +19,10 @@ from nnwrap.backends.torch.adam import skipping_adam
 from nnwrap.backends.torch.cuda_graphs import CudaDevice, GraphedProgram
 from nnwrap.backends.torch.kernels import KERNELS
 from nnwrap.backends.torch.settings import cpu_interference, own_settings
-from nnwrap.compiler import Program, Step
+from nnwrap.compiler import Program
 from nnwrap.compiler.commit import conditional
 from nnwrap.core.dtypes import Array, to_numpy
-from nnwrap.graph import Node, Op, Tensor, Variable
-from nnwrap.graph.walk import ordered
+from nnwrap.graph import Op, Tensor, Variable
 from nnwrap.ops.convolution import CONV, CONV_FILTER, CONV_INPUT
 from nnwrap.ops.loops import SCAN
 
@@ -42,13 +42,6 @@ def _to_host(x: torch.Tensor) -> Array:
     if x.dtype is torch.bfloat16:
         return x.view(torch.int16).numpy(force=True).view(to_numpy("bfloat16"))  # type: ignore[no-any-return]
     return x.numpy() if x.is_cpu else x.cpu().numpy()  # type: ignore[no-any-return]
-
-
-def _has_custom_op(steps: Sequence[Step | Node]) -> bool:
-    return any(
-        step.op.kernels is not None or (step.op is SCAN and _has_custom_op(ordered(step.attrs["body"].outputs)))
-        for step in steps
-    )
 
 
 class TorchBackend(EagerBackend[torch.Tensor]):
@@ -103,7 +96,7 @@ class TorchBackend(EagerBackend[torch.Tensor]):
     def compile(self, function: Kernel, program: Program, shapes: Sequence[tuple[int, ...]]) -> Runner:
         """Run the kernels in turn."""
         written, variables, n = program.written, program.written + program.read, len(program.written)
-        own = not _has_custom_op(program.block.steps)  # a user's kernel may wait, or use autograd
+        own = not has_custom_op(program.block.steps)  # a user's kernel may wait, or use autograd
         if self.cuda:
             graphed = GraphedProgram(function, n, self.cuda, self.precision, capturable=own)
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from nnwrap.backends.onnx.graph import Graph, Value
 from nnwrap.graph import Node, Size, Tensor
 from nnwrap.graph.axes import Label, is_kept
 from nnwrap.graph.dims import larger, smaller
 from nnwrap.graph.walk import ordered
-from nnwrap.interchange.onnx.graph import Graph, Value
 from nnwrap.ops import base, mode, shapes
 from nnwrap.ops.convolution import CONV
 from nnwrap.ops.loops import SCAN

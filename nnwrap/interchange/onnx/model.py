@@ -1,26 +1,23 @@
 """A model as an ONNX graph: lowered as for a backend, but with its unknown sizes left open."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from nnwrap.backends.numpy.kernels import evaluate
+from nnwrap.backends.onnx import kernels as onnx_kernels
+from nnwrap.backends.onnx.graph import Value
+from nnwrap.backends.onnx.writer import Writer
 from nnwrap.compiler.lowering import Lowering
-from nnwrap.compiler.simplify import source
 from nnwrap.core.dtypes import Array
+from nnwrap.core.version import VERSION
 from nnwrap.errors import ConfigError
-from nnwrap.graph import Dim, Input, Node, Operation, Size, Tensor, Variable, nested
-from nnwrap.graph.walk import ordered, sources
+from nnwrap.graph import Dim, Input, Node, Operation, Size, Tensor, nested
+from nnwrap.graph.walk import sources
 from nnwrap.interchange.onnx import checks as onnx_checks
-from nnwrap.interchange.onnx import images as onnx_images
-from nnwrap.interchange.onnx import kernels as onnx_kernels
-from nnwrap.interchange.onnx.graph import Graph, Value
 from nnwrap.models import Model
-from nnwrap.ops import base
-from nnwrap.ops.loops import SCAN, narrowed
-from nnwrap.ops.pooling import MAX_POOL
 from nnwrap.ops.random import RUN_KEY, STEP_KEY
 from nnwrap.transforms.request import make_request
 
@@ -33,78 +30,14 @@ class _Target:
     evaluate = staticmethod(evaluate)
 
     def supports(self, node: Node) -> bool:
-        return node.op is SCAN or onnx_kernels.has_kernel(node)
+        return onnx_kernels.has_kernel(node)
 
     def rewrite(self, node: Node) -> None:
         return None
 
 
-def _operands(node: Node) -> Sequence[Tensor]:
-    """A node's inputs, less the broadcasts and padding that ONNX makes by itself."""
-    if node.op is MAX_POOL:
-        return onnx_images.unpadded(node)[:1]
-    small = [source(x) for x in node.inputs]
-    if node.op.elementwise and base.joint_shape(*(x.dims for x in small)) == node.outputs[0].dims:
-        return small
-    return node.inputs
-
-
-class _Writer:
-    """Writes lowered tensors into a graph."""
-
-    def __init__(self, arrays: Mapping[str, Array]) -> None:
-        self.graph, self.arrays = Graph(), arrays
-        self.values: dict[Tensor, Value] = {}
-
-    def get(self, x: Tensor) -> Value:
-        if x not in self.values:
-            if not isinstance(x, Variable):
-                raise ConfigError("the model uses a tensor from inside a scan's step. Return it from the step instead.")
-            self.values[x] = self.graph.constant(self.arrays[x.name], x.name)
-        return self.values[x]
-
-    def write(self, roots: Sequence[Tensor]) -> list[Value]:
-        nodes = ordered(roots, self.values, _operands)
-        self.graph.used.update(roots, *map(_operands, nodes))
-        for node in nodes:
-            inputs, self.graph.scope = [self.get(x) for x in _operands(node)], node.origin.layer or ""
-            if node.op is SCAN:
-                found = self._loop(node, inputs)
-            else:
-                found = dict(zip(node.outputs, onnx_kernels.apply(self.graph, node, inputs), strict=False))
-            self.values.update(found)
-        return [self.get(x) for x in roots]
-
-    def _loop(self, node: Node, inputs: list[Value]) -> dict[Tensor, Value]:
-        """A scan as a Loop, since ONNX Runtime's Scan cannot take zero steps."""
-        g, length, reverse = self.graph, node.attrs["length"], node.attrs["reverse"]
-        body, outputs = narrowed(node, g.used)
-        carries, sequences, captured = body.split(inputs)
-        results = [g.result("Loop", y.dtype) for y in outputs]
-        taken = [Tensor((), "int64"), Tensor((), "bool"), *body.inputs[: body.n_carries]]
-        count, going, *state = starts = [g.result("step", x.dtype) for x in taken]
-        outer, nodes = self.values, list[Any]()
-        with g.into(nodes):
-            place = g.size(length - 1) - count if reverse else count
-            slices = [g.op("Gather", x, place, dtype=x.dtype) for x in sequences]
-            self.values = dict(zip(body.inputs, [*state, *slices, *captured], strict=True))
-            ends = [g.op("Identity", value) for value in (going, *self.write(body.outputs))]
-        self.values, g.scope = outer, node.origin.layer or ""
-        step = g.onnx.helper.make_graph(
-            nodes,
-            "step",
-            [g.declared(value, x.shape) for value, x in zip(starts, taken, strict=True)],
-            [g.declared(value, y.shape) for value, y in zip(ends, [taken[1], *body.outputs], strict=True)],
-        )
-        g.node("Loop", [g.size(length), g.constant(np.array(True)), *carries], results, body=step)
-        for i in range(len(carries), len(results)):
-            stack = g.op("Reshape", results[i], outputs[i].dims, allowzero=1)  # for when there was no step
-            results[i] = onnx_kernels.flipped(g, stack, (0,)) if reverse else stack
-        return dict(zip(outputs, results, strict=True))
-
-
 def build(model: Model, arrays: Mapping[str, Array]) -> tuple[Any, dict[str, Array]]:
-    """An ONNX GraphProto of the model outside training, and apart from it, the arrays that it reads."""
+    """An ONNX ModelProto of the model outside training, and apart from it, the arrays that it reads."""
     outputs = {name or "output": y for name, y in nested.paths(model.output).items()}
     inputs = {name or x.name or "input": x for name, x in nested.paths(model.input).items()}
     if not outputs or not all(isinstance(x, Tensor) for x in (*inputs.values(), *outputs.values())):
@@ -124,7 +57,7 @@ def build(model: Model, arrays: Mapping[str, Array]) -> tuple[Any, dict[str, Arr
     lowering.new.update({x: Tensor(*x.spec) for _, x in feeds})
     lowered = lowering.lower([*(y for _, y in results), *request.checks])[: len(results)]
 
-    writer = _Writer(arrays)
+    writer = Writer(lambda g, variable: g.constant(arrays[variable.name], variable.name))
     g = writer.graph
     labels: dict[Size, str] = {}
     fed: dict[Tensor, Value] = {}
@@ -158,4 +91,5 @@ def build(model: Model, arrays: Mapping[str, Array]) -> tuple[Any, dict[str, Arr
         [declared(value, x) for x, value in (*fed.items(), (RUN_KEY, key)) if value.name in g.read],
         [declared(end, y) for end, y in zip(ends, lowered, strict=True)],
     )
-    return graph, {name: np.asarray(array, order="C") for name, array in g.arrays.items() if name in g.read}
+    proto = g.model(graph, producer_name="nnwrap", producer_version=VERSION)
+    return proto, {name: np.asarray(array, order="C") for name, array in g.arrays.items() if name in g.read}

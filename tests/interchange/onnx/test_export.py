@@ -7,11 +7,11 @@ import pytest
 import nnwrap as nn
 from nnwrap import interchange, ops
 from nnwrap import layers as L
+from nnwrap.backends.onnx import kernels as onnx_kernels
 from nnwrap.errors import BackendError
 from nnwrap.graph import nested
 from nnwrap.graph.tensor import OPS
 from nnwrap.interchange import exporting
-from nnwrap.interchange.onnx import kernels as onnx_kernels
 from nnwrap.ops.random import key_of
 from tests.interchange.helpers import assert_close, exported, network, runtime, shaken
 

@@ -7,10 +7,10 @@ import math
 
 import numpy as np
 
+from nnwrap.backends.onnx.graph import Graph, Value
 from nnwrap.compiler.simplify import constant_value, is_zero, source
 from nnwrap.core import dtypes
 from nnwrap.graph import Node, Tensor
-from nnwrap.interchange.onnx.graph import Graph, Value
 from nnwrap.ops.logic import LESS
 
 

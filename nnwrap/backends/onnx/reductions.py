@@ -2,10 +2,10 @@
 
 import math
 
+from nnwrap.backends.onnx.graph import Graph, Value
 from nnwrap.core import dtypes
 from nnwrap.graph import Node, Size, Tensor
 from nnwrap.graph.dims import product
-from nnwrap.interchange.onnx.graph import Graph, Value
 from nnwrap.ops.base import CAST
 
 # ONNX Runtime adds one value after another. In float32, this many stay within 1e-4 of their sum.

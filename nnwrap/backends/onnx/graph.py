@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from nnwrap.core.dtypes import Array, to_numpy
+from nnwrap.core.extras import optional
 from nnwrap.graph import Dim, Size, Tensor
 from nnwrap.graph.dims import Symbol
-from nnwrap.interchange.common import optional
 
 if TYPE_CHECKING:
-    from onnx import NodeProto, ValueInfoProto
+    from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto
+
+OPSET, IR_VERSION = 20, 9
 
 
 def _operator(op_type: str, swapped: bool = False) -> Callable[["Value", "Value | float"], "Value"]:
@@ -74,6 +76,12 @@ class Graph:
         """The entry of a value among a graph's inputs or outputs. A size may be a name, or None if unknown."""
         info: ValueInfoProto = self.onnx.helper.make_tensor_value_info(value.name, self.code(value.dtype), shape)
         return info
+
+    def model(self, graph: "GraphProto", **facts: str) -> "ModelProto":
+        """A finished graph as a model, in the version of ONNX that the kernels are written for."""
+        opsets = [self.onnx.helper.make_opsetid("", OPSET)]
+        model: ModelProto = self.onnx.helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION, **facts)
+        return model
 
     def constant(self, array: Array, name: str | None = None) -> Value:
         """A fixed value. Those with one name are stored once, and so are equal small ones without."""

@@ -5,12 +5,11 @@ from functools import partial
 
 import numpy as np
 
+from nnwrap.backends.onnx import elementwise, images, reductions
+from nnwrap.backends.onnx.graph import Graph, Value
 from nnwrap.graph import Dims, Node
-from nnwrap.interchange.onnx import elementwise, images, reductions
-from nnwrap.interchange.onnx.graph import Graph, Value
+from nnwrap.ops.loops import SCAN
 
-OPSET = 20
-IR_VERSION = 9
 Kernel = Callable[..., Value | list[Value]]
 
 
@@ -71,6 +70,7 @@ KERNELS: dict[str, Kernel] = {
     "size": lambda g, node, size: g.size(size),
     "arange": lambda g, node, size: g.op("Range", 0, g.size(size), 1),
     "cast": elementwise.cast,
+    "copy": _direct("Identity"),
     "reshape": lambda g, node, x, shape: g.op("Reshape", x, shape, allowzero=1),
     "broadcast": lambda g, node, x, shape, axes: g.op("Expand", x, shape),
     "transpose": lambda g, node, x, axes: g.op("Transpose", x, perm=axes),
@@ -96,7 +96,7 @@ KERNELS: dict[str, Kernel] = {
 }
 
 # Runtimes compute in few dtypes. These ops take any; the others work in a wider one, and round their result.
-_ANY_DTYPE = ("cast", "reshape", "transpose", "slice", "flip", "concat", "take", "logical_and", "logical_or")
+_ANY_DTYPE = ("cast", "copy", "reshape", "transpose", "slice", "flip", "concat", "take", "logical_and", "logical_or")
 _WIDER = {"bool": "int32", "uint8": "int32", "int8": "int32", "int16": "int32", "bfloat16": "float32"}
 
 
@@ -109,7 +109,7 @@ def _rows_suit_a_fused_kernel(node: Node) -> bool:
 
 
 def has_kernel(node: Node) -> bool:
-    """Whether `KERNELS` can export this node.
+    """Whether ONNX can say this node.
 
     False for a composite op where runtimes lack it, as in float64, or are inexact; it is then decomposed.
     """
@@ -120,7 +120,7 @@ def has_kernel(node: Node) -> bool:
     if node.op.name in ("normalize", "softmax", "log_softmax") and not _rows_suit_a_fused_kernel(node):
         return False
     fused_wide = node.op.decompose is not None and node.outputs[0].dtype == "float64"
-    return node.op.kernels is None and node.op.name in KERNELS and not fused_wide
+    return node.op is SCAN or (node.op.kernels is None and node.op.name in KERNELS and not fused_wide)
 
 
 def apply(g: Graph, node: Node, inputs: list[Value]) -> list[Value]:

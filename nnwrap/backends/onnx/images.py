@@ -2,9 +2,9 @@
 
 import math
 
+from nnwrap.backends.onnx.graph import Graph, Value
+from nnwrap.backends.onnx.reductions import LONGEST_SUM
 from nnwrap.graph import Dim, Dims, Node, Size, Tensor
-from nnwrap.interchange.onnx.graph import Graph, Value
-from nnwrap.interchange.onnx.reductions import LONGEST_SUM
 from nnwrap.ops.shapes import PAD, TRANSPOSE, Padding
 from nnwrap.ops.windows import Pair, spans
 

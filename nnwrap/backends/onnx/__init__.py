@@ -1,0 +1,1 @@
+"""Lowered graphs as ONNX: what the ONNX Runtime backend and the exporter share."""

@@ -1,0 +1,1 @@
+"""The ONNX Runtime backend. It predicts and evaluates, and does not train."""
