@@ -15,7 +15,7 @@ import numpy as np
 
 import nnwrap as nn
 from examples.minilm import run as minilm
-from nnwrap.session.programs import Programs
+from nnwrap.session import programs
 
 PEERS = ["transformers", "ONNX Runtime"]
 EXPORT = "Xenova/all-MiniLM-L6-v2"
@@ -77,8 +77,8 @@ def batches(lengths):
 
 
 def training(backend):
-    compiled, compile = [], Programs.lowered
-    Programs.lowered = lambda *args: compiled.append(None) or compile(*args)
+    compiled, make = [], programs.make_program
+    programs.make_program = lambda *args: compiled.append(None) or make(*args)
     nets = small_encoder(backend), small_encoder(backend)
     varied, mean = np.random.default_rng(0).permutation(LENGTHS), statistics.mean(LENGTHS)
     data = batches(varied), batches([round(mean)] * len(LENGTHS))

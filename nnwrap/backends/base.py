@@ -47,7 +47,7 @@ class Backend(Generic[Value]):
     native_device: object = None
     trains = True
     opens_every_size = False  # it gains nothing from a program for one set of shapes
-    bytes_per_step = 3_000  # what a compiled program holds for each of its steps
+    bytes_per_step = 2_000  # what a compiled program holds for each of its steps
 
     def __init__(self, device: str | None, precision: str) -> None:
         self.precision: str = read(precision, Precision, "precision")
@@ -164,6 +164,14 @@ class Backend(Generic[Value]):
     def open_runner(self, program: Program) -> Callable[[Binding], Runner]:
         """Compile a program with open sizes. The result gives the runner for any sizes that meet its rules."""
         raise NotImplementedError
+
+    def stand_in(self) -> "Backend[Array] | None":
+        """A backend on host arrays that can predict for sizes that this one has not compiled for yet."""
+        return None
+
+    def runs_before_compiling(self, program: Program, sizes: Binding) -> int:
+        """How many runs of the stand-in's program at these sizes take about as long as compiling for them."""
+        return 0
 
     def memory(self, program: Program) -> int:
         """About how many bytes a program holds once it is compiled."""

@@ -8,6 +8,14 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+import numpy as np
+
+from nnwrap.backends.custom import has_custom_op
+from nnwrap.compiler import Block, Program
+from nnwrap.compiler.schedule import schedule
+from nnwrap.core.version import VERSION
+from nnwrap.ops.loops import Body
+
 _MOST_BYTES = 2**30
 _DIGEST_SIZE = hashlib.sha256().digest_size
 
@@ -27,7 +35,7 @@ def _folder() -> Path | None:
 
 
 @cache
-def processor() -> str:
+def _processor() -> str:
     """What tells this CPU from others that share the folder. A program uses all the instructions that it has."""
     facts = [platform.machine(), str(os.cpu_count())]
     try:
@@ -37,12 +45,42 @@ def processor() -> str:
     return " ".join([*facts, *(line for line in first if line.startswith(("model name", "flags", "Features")))])
 
 
-class Entry:
-    """The place of one program. `parts` must hold all that its compiled form depends on."""
+@cache
+def _own_code() -> bytes:
+    """A digest of this package's source, on which every kernel depends."""
+    digest = hashlib.sha256(VERSION.encode())
+    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.digest()
 
-    def __init__(self, *parts: object) -> None:
-        folder, self._key = _folder(), hashlib.sha256(repr(parts).encode()).digest()
-        self._path = folder and folder / self._key.hex()
+
+def _described(block: Block) -> list[object]:
+    """All that a block computes, in terms that are the same in every process."""
+    numbers = {x: i for i, x in enumerate([*block.inputs, *(y for step in block.steps for y in step.outputs)])}
+
+    def attribute(value: object) -> object:
+        if isinstance(value, Body):
+            return _described(schedule(value.inputs, value.outputs, value.n_carries)), value.n_carries, value.n_slices
+        return hashlib.sha256(value.tobytes()).digest() if isinstance(value, np.ndarray) else value
+
+    steps = [
+        (step.op.name, [*map(numbers.get, step.inputs)], {key: attribute(value) for key, value in step.attrs.items()})
+        for step in block.steps
+    ]
+    return [[x.spec for x in numbers], steps, [*map(numbers.get, block.outputs)]]
+
+
+class Entry:
+    """The place of one program. `settings` must hold all else that its compiled form depends on."""
+
+    def __init__(self, program: Program, *settings: object) -> None:
+        self._path, self._key = None, b""
+        # Nothing tells whether a user's kernel is still the same.
+        if not has_custom_op(program.block.steps) and (folder := _folder()):
+            roles = len(program.written), len(program.read)
+            facts = _own_code(), _processor(), _described(program.block), roles, settings
+            self._key = hashlib.sha256(repr(facts).encode()).digest()
+            self._path = folder / self._key.hex()
 
     def _digest(self, content: bytes) -> bytes:
         return hashlib.sha256(self._key + content).digest()

@@ -24,6 +24,7 @@ class Program:
     """`block` takes (written, read, feeds, keys) and gives (written, outputs).
 
     With `checks`, a compiled backend's last output is their `commit.check_status`; an eager one stops before any write.
+    With open sizes, `rules` is what they must meet.
     """
 
     block: Block
@@ -33,7 +34,8 @@ class Program:
     keys: list[Tensor]
     host_checks: list[HostCheck]
     checks: list[Node]
-    rules: ShapeRules | None = None  # what any open sizes must meet
+    rules: ShapeRules | None
+    gives_status: bool
 
     def work(self) -> int:
         """A rough count of the multiplications in one run."""
@@ -50,6 +52,7 @@ class Lowered(NamedTuple):
     outputs: list[Tensor]
     first: list[Tensor]
     checks: list[Node]
+    gives_status: bool = False
 
 
 def lower_graph(request: Request, shapes: Sequence[Dims], target: Target, debug: bool = False) -> Lowered:
@@ -70,7 +73,7 @@ def lowered(
     request: Request, shapes: Sequence[Dims], target: Device, debug: bool = False, chained: bool = False
 ) -> Lowered:
     """Lower a request for feeds of these shapes. For `chained`, see `commit.HALTED`."""
-    lowering, feeds, written, values, outputs, first, checks = lower_graph(request, shapes, target, debug)
+    lowering, feeds, written, values, outputs, first, checks, _ = lower_graph(request, shapes, target, debug)
     status = commit.check_status(checks)
     # A check that is the same on every worker needs no round of its own for them to agree.
     agreed = request.agreed if not all(check.attrs.get("replicated") for check in checks) else None
@@ -89,7 +92,7 @@ def lowered(
         if ok is not None and chained:
             written, values = [*written, commit.HALTED], [*values, ~ok]
         values = lowering.lower(values)
-    return Lowered(lowering, feeds, written, values, outputs, first, checks)
+    return Lowered(lowering, feeds, written, values, outputs, first, checks, bool(checks) and not target.eager)
 
 
 def assemble(parts: Lowered, kept: Container[Tensor] = ()) -> Program:
@@ -103,7 +106,17 @@ def assemble(parts: Lowered, kept: Container[Tensor] = ()) -> Program:
     inputs = [*parts.written, *read, *parts.feeds, *keys]
     block = schedule(inputs, results, len(results), set(parts.written), parts.first)
     lowering = parts.lowering
-    return Program(block, parts.written, read, parts.feeds, keys, lowering.host_checks, parts.checks, lowering.rules)
+    return Program(
+        block,
+        parts.written,
+        read,
+        parts.feeds,
+        keys,
+        lowering.host_checks,
+        parts.checks,
+        lowering.rules,
+        parts.gives_status,
+    )
 
 
 def make_program(

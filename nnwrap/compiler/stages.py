@@ -58,7 +58,9 @@ def make_stages(request: Request, shapes: Sequence[Dims], target: Device, debug:
         needed = [*roots, *(x for node in ordered(roots, done | later.keys()) for x in node.inputs)]
         kept = {x: Tensor(*x.spec) for x in needed if x in done}
         writes = packed | {stand_in: x for x, stand_in in kept.items()}
-        early = whole._replace(written=list(writes), values=list(writes.values()), outputs=[], first=[], checks=[])
+        early = whole._replace(
+            written=list(writes), values=list(writes.values()), outputs=[], first=[], checks=[], gives_status=False
+        )
         stages.append(Stage(assemble(early, {x for stage in stages for x in stage.program.written}), list(packed)))
         roots = rewrite(roots, later | kept)
         lowering.new.update({y: y for node in ordered(roots) for y in node.outputs})

@@ -82,3 +82,11 @@ def get_conv_format() -> str:
 def set_conv_format(name: str) -> None:
     """Choose where layers built from now on find an image's channels: NHWC or NCHW."""
     _chosen["conv_format"] = checked("conv_format", name)
+
+
+def get_program_memory() -> int:
+    """How many bytes a session's compiled programs may hold: `NNWRAP_PROGRAM_MEMORY_MB`, else 4,000 MB."""
+    text = os.environ.get("NNWRAP_PROGRAM_MEMORY_MB", "").strip() or "4000"
+    if not text.isdecimal():
+        raise ConfigError(f"NNWRAP_PROGRAM_MEMORY_MB must be a whole number of megabytes, got {text!r}")
+    return int(text) * 10**6

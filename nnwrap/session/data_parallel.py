@@ -33,6 +33,7 @@ class _WorkerPrograms(Programs):
 
     def __init__(self, alone: Programs, process_group: ProcessGroup, rows: int) -> None:
         super().__init__(alone.store, partitioned(alone.request, rows, process_group.size), alone.history)
+        self.decide_by(alone.history)
         self.process_group, self.keeps_sizes_open = process_group, False
         self.places = {symbol: (feed, axis) for symbol, (feed, axis) in self.places.items() if axis}
 

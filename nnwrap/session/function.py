@@ -108,6 +108,8 @@ class Function:
                     return results() if callable(results) and wait else results
                 except InterruptedWriteError as interruption:  # it has nothing to write
                     raise interruption.__cause__ or interruption from None
+            if store.copies and program.written:
+                store.copies.clear()
             with Uninterrupted():
                 results = self._guarded(prepared, run, store.values, feeds)
                 first = self._step()
@@ -147,7 +149,7 @@ class Function:
     ) -> Sequence[Array]:
         """The outputs of the runs that began at step `first`, unless a compiled backend's status is a failure."""
         program = prepared.program
-        if not program.checks or self.store.backend.eager:
+        if not program.gives_status:
             return results
         *outputs, statuses = results
         if not (statuses[:, 0].any() if repeats else statuses[0]):

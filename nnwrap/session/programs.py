@@ -2,18 +2,20 @@
 
 import warnings
 from collections.abc import Callable, Hashable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from nnwrap.backends.base import Runner
+from nnwrap.backends.base import Backend, Runner
+from nnwrap.backends.custom import has_custom_op
 from nnwrap.compiler import Program, make_program
 from nnwrap.compiler.lowering import HostCheck
 from nnwrap.compiler.padding import OpenRequest
 from nnwrap.errors import Error
 from nnwrap.graph import Dim, Dims
 from nnwrap.graph.dims import Binding, Symbol, symbols_in
+from nnwrap.graph.walk import ordered
 from nnwrap.session.cache import Cache
 from nnwrap.session.padding import Shape, on_true_sizes
 from nnwrap.session.sizes import Groups, SizeHistory, bucket_of
@@ -58,23 +60,31 @@ class _Padded(NamedTuple):
 
 
 class _Open:
-    """A program with open sizes."""
+    """A program with open sizes, on the store's own backend or on its stand-in."""
 
-    def __init__(self, program: Program, store: VariableStore) -> None:
-        self.program, self._store = program, store
+    def __init__(self, program: Program, store: VariableStore, backend: Backend[Any]) -> None:
+        self.program, self._store, self._backend = program, store, backend
 
     @cached_property
-    def runner_for(self) -> Callable[[Binding], Runner]:
+    def _runner_for(self) -> Callable[[Binding], Runner]:
         self._store.initialize(self.program.written + self.program.read)
-        return self._store.backend.open_runner(self.program)
+        return self._backend.open_runner(self.program)
+
+    def runner(self, sizes: Binding) -> Runner:
+        run, store, read = self._runner_for(sizes), self._store, self.program.read
+        return run if self._backend is store.backend else lambda state, feeds: run(store.on_host(read), feeds)
 
 
 class _Call(NamedTuple):
-    """A call of a program that other sizes share, whose key in the cache is `uses`."""
+    """A call of a program that other sizes share, whose key in the cache is `uses`.
+
+    If a stand-in runs it, `awaited` is the key of the padded program that is not compiled yet.
+    """
 
     prepared: Prepared
     groups: Groups
     uses: Hashable
+    awaited: Hashable = None
 
 
 class Programs:
@@ -92,7 +102,20 @@ class Programs:
         self._shared: Cache[Any] = Cache(store.program_budget)
         self._calls: Cache[_Call] = Cache(store.call_budget)
         self._symbols = [Symbol(symbol.owner) for symbol in self.places]  # one for each group of equal sizes
-        self._n_unshared = 0
+        self._runs_left: dict[Hashable, int] = {}  # for the stand-in, before each padded program is compiled
+        self._made: set[Hashable] = set()
+        self._n_recompiled = 0
+
+    @cached_property
+    def _stand_in(self) -> Backend[Any] | None:
+        request = self.request
+        if request.writes or request.training or has_custom_op(ordered([*request.outputs, *request.checks])):
+            return None
+        return self.store.backend.stand_in()
+
+    def decide_by(self, history: SizeHistory) -> None:
+        """Have this history, and nothing else, decide how each call is computed."""
+        self.history, self._stand_in = history, None
 
     def for_shapes(self, key: tuple[Any, ...]) -> Prepared:
         """What runs a call. `key` is its number of repeats or None, and then the shape of each feed in one run."""
@@ -108,10 +131,12 @@ class Programs:
             groups = self.history.add(values, repeats or 1)
         if groups is None:
             return self._exact.put(key, *self.compiled(self.request, shapes, repeats, self.store.debug))
-        if call is None or call.groups != groups:
+        if call is None or call.groups != groups or (call.awaited and not self._runs_left[call.awaited]):
             call = self._shared_call(shapes, repeats, values, groups)
             self._calls.put(key, call, (len(call.prepared.program.block.steps) + 20) * _BYTES_PER_KERNEL)
         self._shared.get(call.uses)  # which counts as its use
+        if call.awaited:
+            self._runs_left[call.awaited] -= 1
         return call.prepared
 
     def lowered(self, request: Request, shapes: Sequence[Dims], repeated: bool, debug: bool) -> Program:
@@ -136,6 +161,9 @@ class Programs:
     def _kept(self, key: Hashable, make: Callable[[], tuple[Made, int]]) -> Made:
         """What `make` gives beside its memory, made once. So is the reason why it cannot be made, which is raised."""
         if (item := self._shared.get(key)) is None:
+            if key in self._made:
+                self._recompiled("its programs need more memory than NNWRAP_PROGRAM_MEMORY_MB allows")
+            self._made.add(key)
             try:
                 item = self._shared.put(key, *make())
             except (NotPaddableError, Error) as error:
@@ -152,43 +180,56 @@ class Programs:
             tuple(known(size) if symbols_in(size) <= known.values.keys() else n for size, n in zip(*pair, strict=True))
             for pair in zip((x.dims for x in self.request.feeds), shapes, strict=True)
         )
+        rows = symbols_in(tuple(dims[:1] for dims in open_shapes))
+        ranges = {symbol: bucket_of(sizes(n), symbol in rows) for symbol, n in sizes.values.items()}
         try:
             if self.keeps_sizes_open:
-                prepared, key = self._open_call(open_shapes, sizes)
-            else:
-                prepared, key = self._padded_call(open_shapes, sizes, repeats)
+                return self._open_call(self.store.backend, open_shapes, sizes, groups)
+            key = "padded", open_shapes, repeats, *ranges.values()
+            if self._stand_in and not repeats and self._runs_left.get(key) != 0:
+                call = self._open_call(self._stand_in, open_shapes, sizes, groups)
+                if key not in self._runs_left:
+                    self._runs_left[key] = self.store.backend.runs_before_compiling(call.prepared.program, sizes)
+                if self._runs_left[key]:
+                    return call._replace(awaited=key)
+            return _Call(self._padded_call(key, open_shapes, sizes, ranges, repeats), groups, key)
         except NotPaddableError as error:
-            key, cause = ("exact", repeats, *shapes), str(error)
-        else:
-            return _Call(prepared, groups, key)
-        return _Call(self._shared.get(key) or self._unshared(key, shapes, repeats, cause), groups, key)
+            cause = str(error)
+        own = "exact", repeats, *shapes
+        return _Call(self._shared.get(own) or self._unshared(own, shapes, repeats, cause), groups, own)
 
     def _unshared(self, key: Hashable, shapes: Sequence[Shape], repeats: int | None, cause: str) -> Prepared:
         """An exact program for sizes that no shared one is proved right for. If they are wrong, this says why."""
         prepared, memory = self.compiled(self.request, shapes, repeats, self.store.debug)
+        self._recompiled(cause)
         self._shared.put(key, prepared, memory)
-        self._n_unshared += 1
-        if self._n_unshared == _WARNING_COMPILATIONS:
-            warnings.warn(f"this model is compiled anew for each shape, because {cause}", stacklevel=1)
         return prepared
 
-    def _open_call(self, shapes: tuple[Dims, ...], sizes: Binding) -> tuple[Prepared, Hashable]:
+    def _recompiled(self, cause: str) -> None:
+        self._n_recompiled += 1
+        if self._n_recompiled == _WARNING_COMPILATIONS:
+            warnings.warn(f"this model is compiled again and again as its sizes vary, because {cause}", stacklevel=1)
+
+    def _open_call(self, backend: Backend[Any], shapes: tuple[Dims, ...], sizes: Binding, groups: Groups) -> _Call:
         def make() -> tuple[_Open, int]:
-            program = self.lowered(self.request, shapes, False, self.store.debug)
-            return _Open(program, self.store), self.store.backend.memory(program)
+            program = make_program(self.request, shapes, backend, self.store.debug)
+            return _Open(program, self.store, backend), backend.memory(program)
 
         shared = self._kept(key := ("open", shapes), make)
         program = shared.program
         if program.rules and not program.rules.hold(sizes):
             raise NotPaddableError(_UNFIT)
-        return Prepared(program, lambda: shared.runner_for(sizes), program.host_checks, sizes), key
+        return _Call(Prepared(program, partial(shared.runner, sizes), program.host_checks, sizes), groups, key)
 
-    def _padded_call(self, shapes: tuple[Dims, ...], sizes: Binding, repeats: int | None) -> tuple[Prepared, Hashable]:
+    def _padded_call(
+        self, key: Hashable, shapes: tuple[Dims, ...], sizes: Binding, ranges: dict[Symbol, range], repeats: int | None
+    ) -> Prepared:
         def make_open() -> tuple[OpenRequest, int]:
             made = OpenRequest(self.request, shapes, self.store.debug)
             return made, made.n_nodes * _BYTES_PER_NODE
 
         def make_padded() -> tuple[_Padded, int]:
+            self.store.copies.clear()  # the stand-in may need them no longer
             request = padded_request(opened.request, bucket := Bucket(ranges), rules := ShapeRules())
             prepared, memory = self.compiled(request, [x.shape for x in request.feeds], repeats, debug=False)
             return _Padded(prepared, bucket, request, rules), memory
@@ -196,9 +237,6 @@ class Programs:
         opened = self._kept(("request", shapes), make_open)
         if 0 in sizes.values.values() or not opened.rules.hold(sizes):
             raise NotPaddableError(_UNFIT)
-        rows = symbols_in(tuple(dims[:1] for dims in shapes))
-        ranges = {symbol: bucket_of(sizes(n), symbol in rows) for symbol, n in sizes.values.items()}
-        key = "padded", shapes, repeats, *ranges.values()
         shared, bucket, request, rules = self._kept(key, make_padded)
         if not (rules.hold(sizes) and bucket.holds(sizes)):
             raise NotPaddableError(_UNFIT)
@@ -206,7 +244,6 @@ class Programs:
         feeds = [(*stacked, *x.shape) for x in request.feeds[:-1]]
         outputs = [(*stacked, *sizes(y.dims)) for y in opened.request.outputs]
         true = np.tile(np.array(sizes(tuple(bucket.fed)), np.int64), (*stacked, 1))
-        prepared = Prepared(
+        return Prepared(
             shared.program, lambda: on_true_sizes(shared.run, feeds, true, outputs), opened.host_checks, sizes
         )
-        return prepared, key

@@ -16,6 +16,8 @@ def bucket_of(size: int, is_rows: bool) -> range:
 
     A row may be a whole image, so a few rows are only padded to a power of two.
     """
+    if not size:
+        return range(1)
     octave = 1 << (size - 1).bit_length()
     if is_rows and size <= _SMALLEST_STEP:
         return range(octave // 2 + 1, octave + 1)

@@ -1,14 +1,14 @@
 """The values of variables on one device, and the counters that key random draws. Each run reads and advances them."""
 
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from nnwrap.backends import Backend
 from nnwrap.backends.base import State
-from nnwrap.core import dtypes
+from nnwrap.core import dtypes, settings
 from nnwrap.core.dtypes import Array
 from nnwrap.core.interrupts import Uninterrupted
 from nnwrap.errors import BackendError
@@ -17,7 +17,7 @@ from nnwrap.graph.origin import originating
 from nnwrap.session.cache import Budget
 
 _CLOSED = "this session is closed"
-_PROGRAM_MEMORY, _CALL_MEMORY = 2**30, 2**25  # bytes
+_CALL_MEMORY = 2**25  # bytes
 
 
 def is_spoiled(variable: Variable, array: Array) -> bool:
@@ -36,9 +36,10 @@ class VariableStore:
         self.step = 0  # training runs so far
         self.other_step = 0  # other runs that drew random numbers
         self.values: State = {}
+        self.copies: State = {}  # on the host, of some values, until any is written
         self.lock = threading.RLock()
         self.call_budget = Budget(_CALL_MEMORY)  # for what each shape adds to a shared program, which it keeps alive
-        self.program_budget = Budget(_PROGRAM_MEMORY, self.call_budget.clear)
+        self.program_budget = Budget(settings.get_program_memory(), self.call_budget.clear)
         self.fault: str | None = None  # why it refuses to run, until the suspect variables are set again
         self._suspect: set[Variable] = set()
 
@@ -61,6 +62,7 @@ class VariableStore:
         with self.lock, Uninterrupted():
             if self.closed:  # or else first use would bring it back with initial values
                 raise BackendError(_CLOSED)
+            self.copies.clear()
             for variable, array in arrays.items():
                 self.values[variable] = self.backend.store(array, self.values.get(variable))
             self._suspect.difference_update(arrays)
@@ -72,6 +74,12 @@ class VariableStore:
             raise BackendError(self.fault or "")
         self.initialize([variable])
         return self.values[variable]
+
+    def on_host(self, variables: Sequence[Variable]) -> State:
+        """Arrays of these variables' values, among others. They must not be changed."""
+        if missing := [variable for variable in variables if variable not in self.copies]:
+            self.copies.update(zip(missing, self.backend.fetch([self.values[x] for x in missing]), strict=True))
+        return self.copies
 
     def discard(self, variables: Iterable[Variable]) -> None:
         """Free the values of variables that will not be used again."""
@@ -90,5 +98,6 @@ class VariableStore:
         """Free all values. Nothing can run afterwards."""
         self.fault = _CLOSED
         self.values.clear()
+        self.copies.clear()
         self.program_budget.clear()
         self.call_budget.clear()

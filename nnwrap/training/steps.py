@@ -66,7 +66,7 @@ class Steps:
             return function
         # These runs decide a fit's result, so what they have learned of the sizes is part of the training state.
         name = " ".join([purpose, *(f"{feed.name}{feed.shape}" for feed in graph.feeds)])
-        function.programs.history = self.state.size_histories.setdefault(name, SizeHistory())
+        function.programs.decide_by(self.state.size_histories.setdefault(name, SizeHistory()))
         check_alone(session.backend.name)
         return DataParallelFunction(function, session.process_group) if session.process_group else function
 

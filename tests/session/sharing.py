@@ -27,6 +27,7 @@ def shared(patch, padded=False):
     patch.setattr(SizeHistory, "add", lambda self, sizes, runs: tuple(range(len(sizes))) or None)
     patch.setattr(Programs, "_unshared", lambda self, *args: (unshared(self, *args), causes.append(args[-1]))[0])
     patch.setattr(padding, "_padded", spoiled_padding)
+    patch.setattr(Programs, "_stand_in", None)
     if padded:
         patch.setattr(EagerBackend, "keeps_sizes_open", lambda *_: False)
     return causes

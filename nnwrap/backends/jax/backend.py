@@ -9,7 +9,6 @@ from jax import lax
 
 from nnwrap.backends.base import Runner, Started, State
 from nnwrap.backends.codegen import InterruptedWriteError
-from nnwrap.backends.custom import has_custom_op
 from nnwrap.backends.jax import persistence, tuning
 from nnwrap.backends.jax.cpu import cpu_options, on_this_thread, own_cpu
 from nnwrap.backends.jax.kernels import KERNELS
@@ -26,6 +25,7 @@ class JaxBackend(XlaBackend[jax.Array]):
     """JAX. 64-bit types are switched on only around its own calls."""
 
     name, kernels = "jax", KERNELS
+    bytes_per_step = tuning.BYTES_PER_STEP
 
     def __init__(self, device: str | None, precision: str) -> None:
         super().__init__(device, precision)
@@ -76,13 +76,13 @@ class JaxBackend(XlaBackend[jax.Array]):
         place = self.store(np.zeros((), np.float32), None).sharding
         typed = zip([v.shape for v in variables] + list(shapes), program.block.inputs, strict=True)
         specs = [jax.ShapeDtypeStruct(shape, to_numpy(x.dtype), sharding=place) for shape, x in typed]
+        options = self._options(program)
+
+        def compile_anew() -> jax.stages.Compiled:
+            return jax.jit(function, donate_argnums=tuple(range(n))).lower(*specs).compile(options)
+
         with own_settings(), jax.default_device(self._device):
-            lowered = jax.jit(function, donate_argnums=tuple(range(n))).lower(*specs)
-            options = self._options(program)
-            if has_custom_op(program.block.steps):  # a user's kernel may hold addresses within this process
-                compiled = lowered.compile(options)
-            else:
-                compiled = persistence.compiled(lowered, options, self._device)
+            compiled = persistence.kept(compile_anew, program, self._device, options, self.precision, shapes)
         if self.gpu is None:
             compiled = on_this_thread(compiled, specs, program)
         if any(x.dtype in ("int64", "float64") for x in program.block.inputs):

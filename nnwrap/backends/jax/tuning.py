@@ -16,3 +16,7 @@ LARGEST_ALIGNED_COPY = 2**20
 
 # A program that compiles sooner than this is not worth a file in the cache on disk.
 KEPT_COMPILE_SECONDS = 0.05
+
+
+# What an executable holds for each step of its program.
+BYTES_PER_STEP = 30_000

@@ -1,5 +1,6 @@
 """Running a program on NumPy: its kernels in turn, in place where they can be."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,9 +8,29 @@ import numpy as np
 from nnwrap.backends.base import Runner, State
 from nnwrap.backends.binding import EagerBackend
 from nnwrap.backends.kernels import Kernel
+from nnwrap.backends.numpy import tuning
 from nnwrap.backends.numpy.kernels import KERNELS, evaluate
-from nnwrap.compiler import Program
+from nnwrap.compiler import Program, Step
 from nnwrap.core.dtypes import Array
+from nnwrap.graph import Node
+from nnwrap.graph.dims import Binding
+from nnwrap.graph.walk import ordered
+from nnwrap.ops.loops import SCAN
+from nnwrap.transforms.shape_rules import at
+
+
+def estimated_seconds(steps: Sequence[Step | Node], sizes: Binding) -> float:
+    """About how long these steps take at these sizes."""
+    total = len(steps) / tuning.CALLS_PER_SECOND
+    for step in (step for step in steps if not step.op.view):
+        y = at(step.outputs[0], sizes)
+        total += math.prod(y.shape) / tuning.VALUES_PER_SECOND
+        if step.op is SCAN:
+            total += sizes(step.attrs["length"]) * estimated_seconds(ordered(step.attrs["body"].outputs), sizes)
+        elif step.op.multiplications:
+            count = step.op.multiplications(y, *(at(x, sizes) for x in step.inputs))
+            total += count / tuning.MULTIPLICATIONS_PER_SECOND
+    return total
 
 
 class NumpyBackend(EagerBackend[Array]):

@@ -14,3 +14,7 @@ DOT_SIZE = 4096
 
 # Adam updates this many values at a time, so that its arrays stay in the cache between passes.
 ADAM_CHUNK = 2**15
+
+
+# About how many multiplications, values and calls the kernels get through in a second.
+MULTIPLICATIONS_PER_SECOND, VALUES_PER_SECOND, CALLS_PER_SECOND = 5e10, 1e9, 5e5

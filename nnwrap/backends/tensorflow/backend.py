@@ -1,8 +1,10 @@
-"""The TensorFlow backend: each program is compiled by XLA, in a graph and session of its own.
+"""The TensorFlow backend: each program is compiled by XLA, in a graph and session of the backend's own.
 
-A session is the cheapest way into TensorFlow, and the only owner of XLA's programs that can free them.
+A session is the cheapest way into TensorFlow. XLA's programs are freed only with their session, so when too many of
+them are no longer used, the variables move to a new one.
 """
 
+import gc
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
@@ -16,14 +18,18 @@ from tensorflow.core.protobuf import config_pb2
 from nnwrap.backends.base import Runner, State
 from nnwrap.backends.codegen import InterruptedWriteError
 from nnwrap.backends.kernels import Kernel, Rewrite
+from nnwrap.backends.numpy.backend import NumpyBackend, estimated_seconds
 from nnwrap.backends.private import entry_point
+from nnwrap.backends.tensorflow import tuning
 from nnwrap.backends.tensorflow.cutting import cut
 from nnwrap.backends.tensorflow.kernels import KERNELS
 from nnwrap.backends.tensorflow.rewrites import REWRITES, runs_outside_xla
 from nnwrap.backends.xla.backend import XlaBackend
 from nnwrap.compiler import Program
-from nnwrap.core.dtypes import Array
+from nnwrap.core.dtypes import Array, to_numpy
+from nnwrap.core.interrupts import Uninterrupted
 from nnwrap.graph import Op, Tensor
+from nnwrap.graph.dims import Binding
 
 _SETTINGS_LOCK = threading.RLock()
 
@@ -32,14 +38,18 @@ class _Resource:
     """A variable in the session."""
 
     def __init__(self, backend: "TensorFlowBackend", like: Array) -> None:
-        self.backend, self.shape, self.dtype = backend, like.shape, tf.as_dtype(like.dtype)
+        self.shape, self.dtype = like.shape, tf.as_dtype(like.dtype)
+        self.add_to(backend)
+
+    def add_to(self, backend: "TensorFlowBackend") -> None:
         with backend.building() as graph:
             name = graph.unique_name("variable")
             self.handle = tf.raw_ops.VarHandleOp(dtype=self.dtype, shape=self.shape, shared_name=name)
             self.feed = tf.raw_ops.Placeholder(dtype=self.dtype, shape=self.shape)
             self.load = self.write(self.feed)
             self.value = self.read()
-            weakref.finalize(self, backend.dropped.append, tf.raw_ops.DestroyResourceOp(resource=self.handle))
+            destroy = tf.raw_ops.DestroyResourceOp(resource=self.handle)
+        self.on_drop = weakref.finalize(self, backend.dropped.append, destroy)
 
     def read(self) -> tf.Tensor:
         value = tf.raw_ops.ReadVariableOp(resource=self.handle, dtype=self.dtype)
@@ -48,6 +58,14 @@ class _Resource:
 
     def write(self, value: tf.Tensor) -> tf.Operation:
         return tf.raw_ops.AssignVariableOp(resource=self.handle, value=value)
+
+
+class _Call:
+    """A program in the current session, once it has been run there, and about how many bytes it holds."""
+
+    def __init__(self, memory: int) -> None:
+        self.memory = memory
+        self.function: Kernel | None = None
 
 
 def _compiled(
@@ -69,6 +87,7 @@ class TensorFlowBackend(XlaBackend[_Resource]):
 
     name, kernels = "tensorflow", KERNELS
     rewrites: ClassVar[dict[Op, Rewrite]] = REWRITES
+    bytes_per_step = tuning.BYTES_PER_STEP
 
     def __init__(self, device: str | None, precision: str) -> None:
         super().__init__(device, precision)
@@ -80,7 +99,9 @@ class TensorFlowBackend(XlaBackend[_Resource]):
         config.gpu_options.allow_growth = self.gpu is not None and self._grows()
         if self.gpu is None:
             config.device_count["GPU"] = 0
-        self._session = tf.compat.v1.Session(graph=tf.Graph(), config=config)
+        self._config, self._session = config, tf.compat.v1.Session(graph=tf.Graph(), config=config)
+        self._resources, self._calls = weakref.WeakSet[_Resource](), weakref.WeakSet[_Call]()
+        self._compiled_memory = 0  # of all the programs that this session has had
         # The session prepares each distinct run at a cost, so stores wait here and go in together.
         self._stored: dict[_Resource, Array] = {}
         self.dropped: list[tf.Operation] = []
@@ -103,9 +124,29 @@ class TensorFlowBackend(XlaBackend[_Resource]):
         self._session.run([dropped, [x.load for x in self._stored]], {x.feed: y for x, y in self._stored.items()})
         self._stored.clear()
 
+    def _free_dropped_programs(self) -> None:
+        """Move to a new session, if that frees enough to repay compiling the programs in use again."""
+        in_use = sum(call.memory for call in self._calls)
+        if self._compiled_memory - in_use <= max(tuning.UNUSED_PROGRAM_MEMORY, in_use // 4):
+            return
+        resources = list(self._resources)
+        values = self.fetch(resources)
+        with Uninterrupted():
+            for call in self._calls:
+                call.function = None
+            self._calls.clear()
+            self._session.close()
+            self._session, self._compiled_memory = tf.compat.v1.Session(graph=tf.Graph(), config=self._config), 0
+            self._stored, self.dropped = dict(zip(resources, values, strict=True)), []
+            for resource in resources:
+                resource.on_drop.detach()
+                resource.add_to(self)
+        gc.collect()  # a graph is full of reference cycles
+
     def store(self, array: Array, old: _Resource | None) -> _Resource:
         """Assign to the same resource, which compiled functions hold on to."""
         resource = old or _Resource(self, array)
+        self._resources.add(resource)
         self._stored[resource] = np.array(array, order="C")
         return resource
 
@@ -155,6 +196,18 @@ class TensorFlowBackend(XlaBackend[_Resource]):
                 tf.config.experimental.enable_tensor_float_32_execution(tf32)
                 tf.config.run_functions_eagerly(eagerly)
 
+    def stand_in(self) -> NumpyBackend | None:
+        """NumPy, on a CPU. It is faster than TensorFlow's graphs without XLA, and XLA's programs cannot be kept."""
+        return NumpyBackend("cpu", self.precision) if self.gpu is None and self.precision != "bfloat16" else None
+
+    def runs_before_compiling(self, program: Program, sizes: Binding) -> int:
+        """By an estimate, not by a clock, so that a program gives the same numbers each time."""
+        steps = program.block.steps
+        if sum((x.size or 0) * to_numpy(x.dtype).itemsize for x in program.read) > tuning.LARGEST_COPIED_MODEL:
+            return 0
+        seconds = tuning.COMPILE_SECONDS + tuning.COMPILE_SECONDS_PER_STEP * len(steps)
+        return int(seconds / estimated_seconds(steps, sizes)) if steps else 0
+
     def _in_parts(self, program: Program, values: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         *early, last = cut(program.block, runs_outside_xla)
         known: dict[Tensor, tf.Tensor] = dict(zip(program.block.inputs, values, strict=True))
@@ -186,22 +239,28 @@ class TensorFlowBackend(XlaBackend[_Resource]):
     def compile(self, function: Kernel, program: Program, shapes: Sequence[tuple[int, ...]]) -> Runner:
         """Trace the function at the first run, when its variables exist."""
         n_outputs = len(program.block.outputs) - len(program.written)
-        call: Kernel | None = None
+        call = _Call(self.memory(program))
 
-        def run(state: State, feeds: Sequence[Array]) -> Sequence[Array]:
-            nonlocal call
+        def results(function: Kernel, feeds: Sequence[Array]) -> Sequence[Array]:
             if self._stored:
                 self._flush()
-            if call:
-                try:
-                    return [np.asarray(y) for y in call(*feeds)[:n_outputs]]
-                except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError):  # XLA refused to compile it
-                    raise
-                except tf.errors.OpError as error:
-                    raise InterruptedWriteError from error
+            try:
+                return [np.asarray(y) for y in function(*feeds)[:n_outputs]]
+            except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError):  # XLA refused to compile it
+                raise
+            except tf.errors.OpError as error:
+                raise InterruptedWriteError from error
+
+        def run(state: State, feeds: Sequence[Array]) -> Sequence[Array]:
+            if call.function:
+                return results(call.function, feeds)
+            self._free_dropped_programs()
             with self._own_settings():
-                call = self._callable(function, program, shapes, [state[x] for x in program.written + program.read])
-                return run(state, feeds)
+                resources = [state[x] for x in program.written + program.read]
+                call.function = self._callable(function, program, shapes, resources)
+                self._calls.add(call)
+                self._compiled_memory += call.memory
+                return results(call.function, feeds)
 
         return run
 

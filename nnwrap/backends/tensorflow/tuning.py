@@ -5,3 +5,17 @@ OWN_CONVOLUTION_WORK = 2**24
 
 # Up to this many cells, max pooling cell by cell is three times as fast. The program grows with the window.
 UNROLLED_POOL_CELLS = 16
+
+
+# What a compiled program holds for each of its steps, in its graph and its executable.
+BYTES_PER_STEP = 60_000
+
+# Bytes that dropped programs may hold before they are freed, which makes all the others compile again.
+UNUSED_PROGRAM_MEMORY = 2**28
+
+
+# Compiling takes about this many seconds, and the second number more for each of the program's steps.
+COMPILE_SECONDS, COMPILE_SECONDS_PER_STEP = 0.1, 0.003
+
+# Bytes of weights, which NumPy needs a copy of when it stands in.
+LARGEST_COPIED_MODEL = 2**29
