@@ -13,7 +13,7 @@ from nnwrap.backends.heap import keep_small_blocks
 from nnwrap.backends.kernels import Factory, Kernel, Rewrite
 from nnwrap.compiler import Block, Program, Step, commit, long_sums
 from nnwrap.compiler.schedule import schedule
-from nnwrap.core.dtypes import Array, to_numpy
+from nnwrap.core.dtypes import Array
 from nnwrap.core.fields import read
 from nnwrap.core.settings import BACKENDS
 from nnwrap.errors import BackendError
@@ -180,7 +180,7 @@ class Backend(Generic[Value]):
         nodes += [node for step in steps if step.op is SCAN for node in ordered(step.attrs["body"].outputs)]
         held = [node.outputs[0] for node in nodes if node.op is CONSTANT]
         held += [] if self.gpu is None else [*program.feeds, *program.block.outputs[len(program.written) :]]
-        return (len(nodes) + 100) * self.bytes_per_step + sum((x.size or 0) * to_numpy(x.dtype).itemsize for x in held)
+        return (len(nodes) + 100) * self.bytes_per_step + sum(x.n_bytes for x in held)
 
     def function_of(self, block: Block) -> Kernel:
         """A block as one Python function of native tensors."""

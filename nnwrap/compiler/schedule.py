@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Any
 
 from nnwrap.compiler.simplify import source
@@ -49,6 +50,21 @@ class Block:
     steps: list[Step]
     outputs: Sequence[Tensor]
     first_write: Step | None = None  # no step before it changes a variable
+
+
+def peak_bytes(block: Block) -> int:
+    """The most memory that a block's intermediate values would take at one time, if no kernel worked in place."""
+    buffers: dict[Tensor, Tensor] = {}
+    last_use: dict[Tensor, int] = {}
+    for i, step in enumerate(block.steps):
+        buffers.update({y: buffers.get(step.inputs[0], step.inputs[0]) if step.op.view else y for y in step.outputs})
+        last_use.update({buffers.get(x, x): i for x in (*step.inputs, *step.outputs)})
+    changes = [0] * (len(block.steps) + 1)
+    for i, step in enumerate(block.steps):
+        for y in () if step.op.view else step.outputs:
+            changes[i] += y.n_bytes
+            changes[last_use[y] + 1] -= y.n_bytes
+    return max(accumulate(changes))
 
 
 def _operands(node: Node) -> Sequence[Tensor]:

@@ -139,6 +139,11 @@ class Tensor:
         total = product(self.dims)
         return None if isinstance(total, Dim) else total
 
+    @property
+    def n_bytes(self) -> int:
+        """How much memory its value takes, or 0 if that is not known."""
+        return (self.size or 0) * dtypes.to_numpy(self.dtype).itemsize
+
     def register(self, name: str) -> Self:
         """Name this tensor in the current scope, for `get_tensor`."""
         full = names.store("tensor", name, self)

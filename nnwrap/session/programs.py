@@ -181,7 +181,9 @@ class Programs:
             for pair in zip((x.dims for x in self.request.feeds), shapes, strict=True)
         )
         rows = symbols_in(tuple(dims[:1] for dims in open_shapes))
-        ranges = {symbol: bucket_of(sizes(n), symbol in rows) for symbol, n in sizes.values.items()}
+        ranges = {
+            symbol: bucket_of(sizes(n), symbol in rows, len(sizes.values) == 1) for symbol, n in sizes.values.items()
+        }
         try:
             if self.keeps_sizes_open:
                 return self._open_call(self.store.backend, open_shapes, sizes, groups)

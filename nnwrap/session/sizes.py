@@ -5,23 +5,25 @@ from dataclasses import dataclass, field
 _FIXED_VALUES = 2  # an axis may take this many sizes, as the batch does in an epoch, before it counts as varying
 _PROMOTING_RUNS = 256  # sizes that make up most runs for this long are worth compiling for
 _MOST_EXACT = 8
-_SMALLEST_STEP, _FINER_FROM = 16, 512
+_SMALLEST_STEP, _FINER_UP_TO, _FINER_FROM = 16, 128, 512
 
 # For each unknown size: None if it is fixed, or else the place of the first that has always been equal to it.
 Groups = tuple[int | None, ...]
 
 
-def bucket_of(size: int, is_rows: bool) -> range:
+def bucket_of(size: int, is_rows: bool, is_alone: bool) -> range:
     """The sizes that are padded to the same length as this one: 16, 32, 48, 64, 96, 128, 192 ... 512, 640, 768 ...
 
-    A row may be a whole image, so a few rows are only padded to a power of two.
+    A row may be a whole image, so a few rows are only padded to a power of two. A size that `is_alone` in varying
+    also has 80 and 112. With others, each further bucket would multiply the programs.
     """
     if not size:
         return range(1)
     octave = 1 << (size - 1).bit_length()
     if is_rows and size <= _SMALLEST_STEP:
         return range(octave // 2 + 1, octave + 1)
-    step = max(octave // (4 if size <= _FINER_FROM else 8), _SMALLEST_STEP)
+    is_fine = size > _FINER_FROM or (is_alone and size <= _FINER_UP_TO)
+    step = max(octave // (8 if is_fine else 4), _SMALLEST_STEP)
     top = -(-size // step) * step
     return range(top - step + 1, top + 1)
 

@@ -17,6 +17,7 @@ from tensorflow.core.protobuf import config_pb2
 
 from nnwrap.backends.base import Runner, State
 from nnwrap.backends.codegen import InterruptedWriteError
+from nnwrap.backends.heap import keeping_block
 from nnwrap.backends.kernels import Kernel, Rewrite
 from nnwrap.backends.numpy.backend import NumpyBackend, estimated_seconds
 from nnwrap.backends.private import entry_point
@@ -26,7 +27,8 @@ from nnwrap.backends.tensorflow.kernels import KERNELS
 from nnwrap.backends.tensorflow.rewrites import REWRITES, runs_outside_xla
 from nnwrap.backends.xla.backend import XlaBackend
 from nnwrap.compiler import Program
-from nnwrap.core.dtypes import Array, to_numpy
+from nnwrap.compiler.schedule import peak_bytes
+from nnwrap.core.dtypes import Array
 from nnwrap.core.interrupts import Uninterrupted
 from nnwrap.graph import Op, Tensor
 from nnwrap.graph.dims import Binding
@@ -203,7 +205,7 @@ class TensorFlowBackend(XlaBackend[_Resource]):
     def runs_before_compiling(self, program: Program, sizes: Binding) -> int:
         """By an estimate, not by a clock, so that a program gives the same numbers each time."""
         steps = program.block.steps
-        if sum((x.size or 0) * to_numpy(x.dtype).itemsize for x in program.read) > tuning.LARGEST_COPIED_MODEL:
+        if sum(x.n_bytes for x in program.read) > tuning.LARGEST_COPIED_MODEL:
             return 0
         seconds = tuning.COMPILE_SECONDS + tuning.COMPILE_SECONDS_PER_STEP * len(steps)
         return int(seconds / estimated_seconds(steps, sizes)) if steps else 0
@@ -257,7 +259,9 @@ class TensorFlowBackend(XlaBackend[_Resource]):
             self._free_dropped_programs()
             with self._own_settings():
                 resources = [state[x] for x in program.written + program.read]
-                call.function = self._callable(function, program, shapes, resources)
+                compiled = self._callable(function, program, shapes, resources)
+                temporaries = tuning.TEMPORARIES_PER_PEAK * peak_bytes(program.block)
+                call.function = keeping_block(compiled, temporaries) if self.gpu is None else compiled
                 self._calls.add(call)
                 self._compiled_memory += call.memory
                 return results(call.function, feeds)
