@@ -5,6 +5,7 @@ Each row is a new process with an empty cache on disk. It downloads MiniLM and i
 
 import json
 import os
+import resource
 import statistics
 import subprocess
 import sys
@@ -21,6 +22,7 @@ PEERS = ["transformers", "ONNX Runtime"]
 EXPORT = "Xenova/all-MiniLM-L6-v2"
 # A small encoder of the same design, trained on batches of 16 with 100 lengths.
 SMALL = {"n_tokens": 1000, "width": 128, "hidden": 512, "n_heads": 4, "depth": 2}
+TINY = {"width": 16, "hidden": 32, "n_heads": 1, "depth": 1}
 LENGTHS, ROWS = range(20, 120), 16
 
 
@@ -68,12 +70,9 @@ def small_encoder(backend):
     return nn.load(minilm.MODEL, backend, settings=SMALL, cost="MSE", optimizer="Adam")
 
 
-def batches(lengths):
+def batches(lengths, width=SMALL["width"]):
     rng = np.random.default_rng(0)
-    return [
-        (tokens(rng, ROWS, n, SMALL["n_tokens"]), rng.standard_normal((ROWS, SMALL["width"]), "float32"))
-        for n in lengths
-    ]
+    return [(tokens(rng, ROWS, n, SMALL["n_tokens"]), rng.standard_normal((ROWS, width), "float32")) for n in lengths]
 
 
 def training(backend):
@@ -89,6 +88,17 @@ def training(backend):
     epochs[1]()
     later, fixed = map(statistics.median, zip(*([*map(seconds, epochs)] for _ in range(3)), strict=True))
     return {"figures": [count, first, later, later / (fixed * mean / round(mean))]}
+
+
+def growing(backend):
+    net = nn.load(minilm.MODEL, backend, settings=SMALL | TINY, cost="MSE", optimizer="Adam")
+    data, megabytes = batches(np.random.default_rng(0).permutation(range(1, 201)), TINY["width"]), []
+    for _ in range(20):
+        net.fit(data, epochs=1, verbose=False)
+        megabytes.append(
+            resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+        )
+    return {"figures": [megabytes[epoch - 1] for epoch in (1, 2, 10, 20)]}
 
 
 def starting(backend):
@@ -113,7 +123,10 @@ def table(task, names, *header, processes=1):
             found = [in_process(task, name, cache) for _ in range(processes)]
         expected = expected or found[0].get("result", [])
         np.testing.assert_allclose(found[0].get("result", []), expected, atol=1e-4)
-        print(f"| {name} | {' | '.join(f'{x:.3g}' for each in found for x in each['figures'])} |", flush=True)
+        print(
+            f"| {name} | {' | '.join(f'{x:.{3 if x < 1000 else 5}g}' for each in found for x in each['figures'])} |",
+            flush=True,
+        )
 
 
 def main():
@@ -123,7 +136,8 @@ def main():
     table(
         training, backends, "Training over 100 lengths", "Programs", "First epoch, s", "Later, s", "Later / one length"
     )
-    table(starting, ["jax", "tensorflow"], "First step, s", "Empty cache", "Second process", processes=2)
+    table(growing, ["jax", "tensorflow"], "Peak memory over 200 lengths, MB", "Epoch 1", "2", "10", "20")
+    table(starting, ["jax"], "First step, s", "Empty cache", "Second process", processes=2)
 
 
 if __name__ == "__main__":

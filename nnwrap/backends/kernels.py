@@ -38,9 +38,17 @@ def window_cells(shape: Sequence[int], window: Sequence[int], strides: Sequence[
 
 def branchless_where(step: Step, as_bits: Kernel, as_numbers: Kernel, from_bits: Kernel) -> Kernel:
     """`where` by arithmetic on the values' bits. It is exact, and far faster than a CPU kernel that branches."""
-    if is_zero(step.inputs[2]) and step.outputs[0].shape in (step.inputs[0].shape, step.inputs[1].shape):
-        return lambda mask, a, b: from_bits(as_bits(a) * as_numbers(mask))
-    return lambda mask, a, b: from_bits(((as_bits(a) ^ as_bits(b)) * as_numbers(mask)) ^ as_bits(b))
+    test, first, second = step.inputs
+    onto_zero = is_zero(second) and step.outputs[0].shape in (test.shape, first.shape)
+
+    def where(mask: Array, a: Array, b: Array) -> object:
+        if onto_zero:
+            return from_bits(as_bits(a) * as_numbers(mask))
+        return from_bits(((as_bits(a) ^ as_bits(b)) * as_numbers(mask)) ^ as_bits(b))
+
+    if 1 in step.reusable and test.size != first.size:  # a mask of rows, which often keeps them all
+        return lambda mask, a, b: a if mask.all() else where(mask, a, b)
+    return where
 
 
 def range_kernel(step: Step, by_norm: bool, norm: Callable[..., float]) -> Kernel:

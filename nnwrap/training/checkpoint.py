@@ -4,7 +4,7 @@ import json
 import re
 import warnings
 from collections.abc import Container, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from typing import Any
 
 import numpy as np
@@ -117,10 +117,13 @@ def _restore_training_arrays(state: TrainState, arrays: dict[str, Array]) -> Non
 
 
 def _size_histories(facts: Mapping[str, object]) -> dict[str, SizeHistory]:
-    try:
-        return {name: SizeHistory(**own) for name, own in read_item(facts, "sizes", dict[str, Any], {}).items()}
-    except (TypeError, ValueError) as error:
-        raise FileError(f"the stored sizes of past batches are not valid: {error}") from None
+    histories = {}
+    for name, stored in read_item(facts, "sizes", dict[str, dict[str, object]], {}).items():
+        own = {field.name: read(stored.get(field.name), field.type, field.name) for field in fields(SizeHistory)}
+        if len({len(sizes) for sizes in own["seen"]}) > 1:
+            raise FileError("the stored sizes of past batches are not valid")
+        histories[name] = SizeHistory(**own)
+    return histories
 
 
 def restore(state: TrainState, contents: storage.Contents) -> None:

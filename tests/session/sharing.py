@@ -3,7 +3,7 @@
 import numpy as np
 
 from nnwrap.backends.binding import EagerBackend
-from nnwrap.session import padding
+from nnwrap.session import padding, programs
 from nnwrap.session.programs import Programs
 from nnwrap.session.sizes import SizeHistory
 
@@ -31,3 +31,10 @@ def shared(patch, padded=False):
     if padded:
         patch.setattr(EagerBackend, "keeps_sizes_open", lambda *_: False)
     return causes
+
+
+def counted_programs(patch):
+    """A list that gets the backend's name for each program that is lowered."""
+    made, make = [], programs.make_program
+    patch.setattr(programs, "make_program", lambda *args: made.append(args[2].name) or make(*args))
+    return made

@@ -10,7 +10,6 @@ import pytest
 import nnwrap as nn
 from nnwrap import ops
 from nnwrap.errors import BackendError, CheckError, ConfigError, FeedError, FileError, ShapeError
-from nnwrap.session import function
 
 
 def test_a_linear_model_takes_adams_first_step(backend, rng):
@@ -182,13 +181,6 @@ def test_random_draws_differ_between_runs_and_only_training_advances_training(ba
     busy, idle = nn.Session(backend, seed=0), nn.Session("numpy", seed=0)
     assert not np.array_equal(busy.run(noise), busy.run(noise))
     np.testing.assert_allclose(busy.run(noise, training=True), idle.run(noise, training=True), atol=1e-6)
-
-
-def test_compiled_programs_are_bounded():
-    x = nn.Input([None])
-    double = nn.Session("numpy").function([x], x * 2)
-    assert [double(np.ones(n)).sum() for n in range(50)] == list(range(0, 100, 2))
-    assert len(double._compiled) == function.MOST_SHAPES
 
 
 def test_a_dropped_network_is_freed(backend, model_file):

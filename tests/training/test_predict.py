@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import nnwrap as nn
+from tests.session import sharing
 from tests.training.models import MLP, data
 
 
@@ -15,12 +16,13 @@ def by_hand(net, x):
     return hidden, hidden @ p["head/weight"] + p["head/bias"]
 
 
-def test_sizes_1_to_500_take_few_programs(backend, model_file):
+def test_sizes_1_to_500_take_few_programs(backend, model_file, monkeypatch):
+    made = sharing.counted_programs(monkeypatch)
     net, (x, _) = nn.load(model_file(MLP), backend), data(500)
     expected = by_hand(net, x)[1]
     for rows in range(1, 501):
         np.testing.assert_allclose(net.predict(x[:rows]), expected[:rows], atol=1e-5)
-    assert len(net.predictor._usual.function._compiled) <= 11
+    assert len(made) <= 11
 
 
 def test_large_empty_and_streamed_inputs_and_named_tensors(model_file):

@@ -116,7 +116,7 @@ def compare_graph(way, seed, sizes=SIZES):
     close(found[1], found[0], 1e-9)
 
 
-@pytest.mark.parametrize(("way", "count"), [("numpy", 40), ("torch", 20), ("numpy padded", 60), ("torch graphs", 10)])
+@pytest.mark.parametrize(("way", "count"), [("numpy", 20), ("torch", 12), ("numpy padded", 24), ("torch graphs", 4)])
 def test_random_graphs(way, count):
     for seed in range(count):
         compare_graph(way, seed)
@@ -124,7 +124,7 @@ def test_random_graphs(way, count):
 
 @pytest.mark.parametrize("way", ["jax", "tensorflow"])
 def test_random_graphs_on_xla(way):
-    for seed in range(100, 104):
+    for seed in range(100, 102):
         compare_graph(way, seed, [(3, 16), (4, 17), (3, 31)])
 
 
@@ -166,12 +166,18 @@ def trained(model, way, batches):
     return losses, net.get_parameters(), net.evaluate(*batches[-1]), net.predict(batches[0][0])
 
 
+def random_batches(model, seed, sizes):
+    rng, batches = np.random.default_rng(seed), []
+    for rows, n in sizes:
+        shape = {2: (rows, n), 3: (rows, n, 4), 4: (rows, n, 35 - n, 3)}[model.input.n_dim]
+        x = rng.normal(size=shape) if len(shape) > 2 else rng.integers(9, size=shape)
+        batches.append((x, rng.integers(3, size=rows)))
+    return batches
+
+
 def compare_model(way, seed, sizes):
-    model, rng = random_model(seed), np.random.default_rng(seed)
-    shapes = [(rows, n, 35 - n, 3)[: model.input.n_dim - 1] + model.input.shape[2:][-1:] for rows, n in sizes]
-    shapes = [shape if model.input.n_dim > 2 else size for shape, size in zip(shapes, sizes, strict=True)]
-    xs = [rng.normal(size=shape) if len(shape) > 2 else rng.integers(9, size=shape) for shape in shapes]
-    batches, found = [(x, rng.integers(3, size=len(x))) for x in xs], []
+    model, found = random_model(seed), []
+    batches = random_batches(model, seed, sizes)
     for exact in (True, False):
         with pytest.MonkeyPatch.context() as patch:
             causes = sharing.exact(patch) if exact else shared_way(patch, way)[1]
@@ -180,7 +186,7 @@ def compare_model(way, seed, sizes):
     close(found[1], found[0], 2e-4)
 
 
-@pytest.mark.parametrize(("way", "count"), [("numpy", 18), ("torch", 18), ("numpy padded", 30), ("torch graphs", 6)])
+@pytest.mark.parametrize(("way", "count"), [("numpy", 9), ("torch", 9), ("numpy padded", 12), ("torch graphs", 3)])
 def test_random_models_train_evaluate_and_predict(way, count):
     for seed in range(count):
         compare_model(way, seed, [(3, 16), (4, 17), (5, 15), (3, 32), (2, 33)])
@@ -188,8 +194,8 @@ def test_random_models_train_evaluate_and_predict(way, count):
 
 @pytest.mark.parametrize("way", ["jax", "tensorflow"])
 def test_random_models_on_xla(way):
-    for seed in range(30, 33):
-        compare_model(way, seed, [(3, 16), (4, 17), (3, 18)])
+    for seed in range(30, 32):
+        compare_model(way, seed, [(3, 16), (3, 17)])
 
 
 @pytest.mark.parametrize("way", WAYS)

@@ -19,7 +19,6 @@ from nnwrap.backends.base import Runner, State
 from nnwrap.backends.codegen import InterruptedWriteError
 from nnwrap.backends.heap import keeping_block
 from nnwrap.backends.kernels import Kernel, Rewrite
-from nnwrap.backends.numpy.backend import NumpyBackend, estimated_seconds
 from nnwrap.backends.private import entry_point
 from nnwrap.backends.tensorflow import tuning
 from nnwrap.backends.tensorflow.cutting import cut
@@ -31,7 +30,6 @@ from nnwrap.compiler.schedule import peak_bytes
 from nnwrap.core.dtypes import Array
 from nnwrap.core.interrupts import Uninterrupted
 from nnwrap.graph import Op, Tensor
-from nnwrap.graph.dims import Binding
 
 _SETTINGS_LOCK = threading.RLock()
 
@@ -197,18 +195,6 @@ class TensorFlowBackend(XlaBackend[_Resource]):
             finally:
                 tf.config.experimental.enable_tensor_float_32_execution(tf32)
                 tf.config.run_functions_eagerly(eagerly)
-
-    def stand_in(self) -> NumpyBackend | None:
-        """NumPy, on a CPU. It is faster than TensorFlow's graphs without XLA, and XLA's programs cannot be kept."""
-        return NumpyBackend("cpu", self.precision) if self.gpu is None and self.precision != "bfloat16" else None
-
-    def runs_before_compiling(self, program: Program, sizes: Binding) -> int:
-        """By an estimate, not by a clock, so that a program gives the same numbers each time."""
-        steps = program.block.steps
-        if sum(x.n_bytes for x in program.read) > tuning.LARGEST_COPIED_MODEL:
-            return 0
-        seconds = tuning.COMPILE_SECONDS + tuning.COMPILE_SECONDS_PER_STEP * len(steps)
-        return int(seconds / estimated_seconds(steps, sizes)) if steps else 0
 
     def _in_parts(self, program: Program, values: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         *early, last = cut(program.block, runs_outside_xla)

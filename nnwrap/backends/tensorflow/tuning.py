@@ -14,12 +14,5 @@ BYTES_PER_STEP = 60_000
 UNUSED_PROGRAM_MEMORY = 2**28
 
 
-# Compiling takes about this many seconds, and the second number more for each of the program's steps.
-COMPILE_SECONDS, COMPILE_SECONDS_PER_STEP = 0.1, 0.003
-
-# Bytes of weights, which NumPy needs a copy of when it stands in.
-LARGEST_COPIED_MODEL = 2**29
-
-
 # TensorFlow does not tell the size of XLA's block of temporaries. It is seldom more than this times the program's peak.
 TEMPORARIES_PER_PEAK = 2

@@ -1,11 +1,11 @@
 """The PyTorch backend's thresholds. Unless a name says otherwise, they apply on a CPU."""
 
 # Values from which `where` by arithmetic on bits beats PyTorch's own, which branches.
-BRANCHLESS_WHERE_SIZE = 2**14
+BRANCHLESS_WHERE_SIZE = 2**13
 
 # `torch.mm` goes through MKL, which runs at half of oneDNN's speed on AMD processors. oneDNN costs more to call, so
-# it gets the products with this many multiplications whose every side is wider than the second number.
-ONEDNN_PRODUCT_WORK = 2**21
+# it gets the products with this many multiplications or weights, whose every side is wider than the last number.
+ONEDNN_PRODUCT_WORK, ONEDNN_WEIGHT_SIZE = 2**21, 2**17
 ONEDNN_THINNEST_SIDE = 4
 
 # Values in a transposed operand from which oneDNN's kernel for a weight's gradient beats transposing it.

@@ -7,11 +7,13 @@ from typing import ClassVar
 from nnwrap.backends.base import Backend, Value
 from nnwrap.backends.convolutions import unstriding
 from nnwrap.backends.kernels import Rewrite
+from nnwrap.backends.numpy.backend import NumpyBackend, estimated_seconds
 from nnwrap.backends.numpy.kernels import evaluate
 from nnwrap.backends.xla import tuning
 from nnwrap.backends.xla.writes import in_place_writes
 from nnwrap.compiler import Program
 from nnwrap.graph import Op, Tensor, Variable
+from nnwrap.graph.dims import Binding
 from nnwrap.ops.convolution import CONV, CONV_FILTER, CONV_INPUT
 
 
@@ -28,6 +30,18 @@ class XlaBackend(Backend[Value]):
     ) -> list[Tensor]:
         """The writes in a form that XLA makes in place."""
         return in_place_writes(writes, outputs, ok, tuning.WRITES_AT_ONCE if self.gpu is None else math.inf)
+
+    def stand_in(self) -> NumpyBackend | None:
+        """NumPy, on a CPU. It is faster there than TensorFlow's own graphs without XLA."""
+        return NumpyBackend("cpu", self.precision) if self.gpu is None and self.precision != "bfloat16" else None
+
+    def runs_before_compiling(self, program: Program, sizes: Binding) -> int:
+        """By an estimate, not by a clock, so that a program gives the same numbers each time."""
+        steps = program.block.steps
+        if sum(x.n_bytes for x in program.read) > tuning.LARGEST_COPIED_MODEL:
+            return 0
+        seconds = tuning.COMPILE_SECONDS + tuning.COMPILE_SECONDS_PER_STEP * len(steps)
+        return int(seconds / estimated_seconds(steps, sizes)) if steps else 0
 
     def steps_per_call(self, program: Program) -> int:
         """On a CPU too, small steps are faster several at a time."""

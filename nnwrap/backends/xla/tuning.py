@@ -16,3 +16,10 @@ FEW_CHANNELS = 8
 # Multiplications in one call of several steps: a few tens of milliseconds. Fewer steps do not repay the loop.
 WORK_PER_CALL = 10**9
 FEWEST_STEPS_PER_CALL = 4
+
+
+# Compiling takes about this many seconds, and the second number more for each of the program's steps.
+COMPILE_SECONDS, COMPILE_SECONDS_PER_STEP = 0.1, 0.002
+
+# Bytes of weights, which NumPy needs a copy of when it stands in.
+LARGEST_COPIED_MODEL = 2**29
