@@ -29,6 +29,7 @@ nav:
   - Models:
       - yaml.md
       - recurrent.md
+      - sizes.md
       - custom-layers.md
   - Training:
       - training.md

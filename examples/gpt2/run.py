@@ -32,11 +32,10 @@ def pretrained(backend="numpy"):
 
 def greedy(net, prompt, count):
     """The ids of `prompt`, followed `count` times by the likeliest next one."""
-    # Attention is causal, so the ids still to come change nothing. One length means one compiled program.
-    ids = np.array([[*prompt, *[0] * count]])
-    for i in range(len(prompt), ids.shape[1]):
-        ids[0, i] = net.predict(ids)[0, i - 1].argmax()
-    return ids[0].tolist()
+    ids = list(prompt)
+    for _ in range(count):
+        ids.append(int(net.predict(np.array([ids]))[0, -1].argmax()))
+    return ids
 
 
 def main(prompt="The best way to learn a language is", count=20, backend="numpy"):

@@ -33,12 +33,10 @@ class OpenRequest:
     def __init__(self, request: Request, shapes: Sequence[Dims], debug: bool) -> None:
         parts = lower_graph(request, shapes, _AnyBackend(), debug)
         self.request = replace(
-            request,
-            feeds=parts.feeds,
+            request.with_feeds(parts.feeds),
             outputs=parts.outputs,
             writes=dict(zip(parts.written, parts.values, strict=True)),
             checks=[node.outputs[0] for node in parts.checks],
-            givens={},
         )
         self.host_checks, self.rules = parts.lowering.host_checks, parts.lowering.rules or ShapeRules()
         self.n_nodes = len(parts.lowering.new)

@@ -183,12 +183,20 @@ def joint_shape(*shapes: Dims) -> Dims:
         raise ShapeError(f"shapes {' and '.join(map(str, shapes))} do not broadcast together") from None
 
 
+def _seems_one(size: Size) -> bool:
+    """Whether an unknown size is 1 unless an input is too short, as that of `x[:, :1]` is."""
+    if not isinstance(size, Dim) or size.symbol:
+        return False
+    values = [size.evaluate(lambda _, n=n: n) for n in (1, 2, 3, 5, 8, 2**20, 2**20 + 1)]  # type: ignore[misc]
+    return bool(max(values) == values[-2] == values[-1] == 1)
+
+
 def _stretchable(x: Tensor, others: Sequence[Tensor]) -> Tensor:
-    """`x` with a size of 1 where it has one unless an input is empty, as `x[:, :1]` has, and others differ there."""
+    """`x` with such a size as a plain 1 where the others differ. The reshape checks that at the call."""
     dims = list(x.dims)
     for axis, size in enumerate(x.dims, -x.n_dim):
-        is_one = isinstance(size, Dim) and not size.symbol and size.evaluate(lambda symbol: Dim.of(symbol) + 1) == 1
-        if is_one and any(other.n_dim >= -axis and other.dims[axis] not in (1, size) for other in others):
+        differs = any(other.n_dim >= -axis and other.dims[axis] not in (1, size) for other in others)
+        if differs and _seems_one(size):
             dims[axis] = 1
     return reshaped(x, dims)
 

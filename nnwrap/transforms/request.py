@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nnwrap.errors import ConfigError, FeedError, ShapeError
 from nnwrap.graph import Dim, Dims, Input, Operation, Size, Tensor, Variable
@@ -30,6 +30,12 @@ class Request:
     training: bool
     agreed: Callable[[Tensor], Tensor] | None = None
     unbound: Collection[Symbol] = ()
+
+    def with_feeds(self, feeds: list[Tensor]) -> "Request":
+        """The start of a request for a copy of the graph, in which these stand for the first feeds."""
+        agreed, stand_ins = self.agreed, dict(zip(self.feeds, feeds, strict=False))
+        moved = agreed and (lambda status: rewrite([agreed(status)], stand_ins | {status: status})[0])
+        return replace(self, feeds=feeds, givens={}, agreed=moved)
 
     def sizes(self, shapes: Sequence[Dims]) -> Callable[[Symbol], Size]:
         """The value of each unknown size when the feeds have these shapes, which must fit them."""

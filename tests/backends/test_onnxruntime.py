@@ -94,6 +94,6 @@ def test_updates_checks_and_shapes():
 
 
 def test_carried_state(model_file):
-    text = "input: [2, null, 3]\nlayers: [LSTM: {n_nodes: 4, stateful: true}]"
+    text = "input: [2, null, 3]\nlayers: [LSTM: {n_nodes: 4, carry_rows: 2}]"
     nets = [nn.load(model_file(text), backend, seed=0) for backend in ("onnxruntime", "numpy")]
     close(*([net.predict(np.ones((2, n, 3))) for n in (1, 4, 2)] for net in nets), 1e-6)

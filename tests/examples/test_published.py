@@ -1,4 +1,4 @@
-"""The two examples: with weights made on the spot, and (`-m download`) with the published ones."""
+"""The examples of published models: with weights made on the spot, and (`-m download`) with the published ones."""
 
 import numpy as np
 import pytest
@@ -7,6 +7,7 @@ from safetensors.torch import load_file, save_file
 
 import nnwrap as nn
 from examples.gpt2 import run as gpt2
+from examples.minilm import run as minilm
 from examples.resnet18 import run as resnet18
 from tests.interchange import references
 from tests.interchange.helpers import assert_close, exported
@@ -38,6 +39,14 @@ def test_resnet18_matches_pytorch_and_fine_tunes(rng, tmp_path):
     changed = [name for name in before if not np.array_equal(before[name], after[name])]
     assert changed == [name for name in before if name.startswith(("layer3", "layer4", "fc"))]
     assert after["fc/weight"].shape == (512, 10)
+
+
+def test_minilm_gives_a_sentence_the_same_unit_vector_with_padding_and_without(rng):
+    net = nn.load(minilm.MODEL, backend="numpy", settings={"n_tokens": 9, "width": 8, "hidden": 8, "n_heads": 2})
+    ids, mask = rng.integers(9, size=(1, 7)), np.array([[1] * 4 + [0] * 3])
+    [padded] = net.predict({"input_ids": ids, "attention_mask": mask})
+    assert_close(minilm.embedding(net, ids[0, :4]), padded)
+    assert np.linalg.norm(padded) == pytest.approx(1)
 
 
 def test_a_small_gpt2_matches_pytorch(rng, tmp_path):
@@ -91,3 +100,15 @@ def test_published_gpt2_gives_the_logits_and_text_of_transformers(runner, tmp_pa
     expected = twin(ids).logits.detach().numpy()
     # These logits are large, and float32 rounds in proportion, so the bound is relative.
     assert largest_gap(f"DistilGPT2 on {runner}", net.predict(ids.numpy()), expected) < 1e-5 * np.abs(expected).max()
+
+
+@pytest.mark.download
+@pytest.mark.parametrize("backend", nn.settings.ALL_BACKENDS)
+def test_published_minilm_gives_the_embeddings_of_transformers(backend, rng):
+    from transformers import AutoModel
+
+    twin, (net, _) = AutoModel.from_pretrained(minilm.REPOSITORY).eval(), minilm.pretrained(backend)
+    for length in (3, 40, 17, 9):
+        ids = rng.integers(30522, size=length)
+        expected = torch.nn.functional.normalize(twin(torch.tensor(ids[None])).last_hidden_state.mean(1))
+        assert_close(minilm.embedding(net, ids), expected[0].detach().numpy())

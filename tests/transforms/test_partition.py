@@ -9,6 +9,8 @@ import pytest
 import nnwrap as nn
 from nnwrap import layers, ops
 from nnwrap.session.data_parallel import DataParallelFunction
+from nnwrap.session.programs import Programs
+from tests.helpers import close
 
 
 class ThreadGroup:
@@ -54,22 +56,23 @@ MODELS = {
 }
 
 
-def run(name, rows, group=None):
+def run(name, rows, group=None, lengths=None):
     with nn.Namespace(), nn.settings.using(dtype="float64"):
-        x = nn.Input((None, 3, 4))
+        x = nn.Input((None, None if lengths else 3, 4))
         y = MODELS[name](x)
         loss = ops.reduce_mean(ops.square(y - 1))
         session = nn.Session("numpy", seed=0)
         step = session.function([x], [loss, y], nn.optimizers.LazyAdam(0.1, global_clip_norm=0.1).minimize(loss))
         step, rng = DataParallelFunction(step, group) if group else step, np.random.default_rng(0)
-        return [*(y for n in rows for y in step(rng.normal(size=(n, 3, 4)))), *session.get_values().values()]
+        shapes = zip(rows, lengths or [3] * len(rows), strict=True)
+        return [*(y for shape in shapes for y in step(rng.normal(size=(*shape, 4)))), *session.get_values().values()]
 
 
-def shared(name, rows, size):
+def shared(name, rows, size, lengths=None):
     parts, barrier = [None] * size, threading.Barrier(size, timeout=60)
     groups = [ThreadGroup(rank, parts, barrier) for rank in range(size)]
     with ThreadPoolExecutor(size) as pool:
-        return groups, list(pool.map(lambda group: run(name, rows, group), groups))
+        return groups, list(pool.map(lambda group: run(name, rows, group, lengths), groups))
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -79,6 +82,15 @@ def test_three_workers_equal_one_on_even_uneven_and_tiny_batches(name):
     for result in results:
         for actual, expected in zip(result, alone, strict=True):
             np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-8)
+
+
+@pytest.mark.parametrize("name", ["image", "attention", "lstm", "table", "extremes"])
+def test_workers_pad_lengths_that_vary(name, monkeypatch):
+    rows, lengths = [5] * 6, [3, 4, 7, 16, 17, 9]
+    monkeypatch.setattr(Programs, "_unshared", None)  # none may need a program of its own
+    alone, (_, results) = run(name, rows, lengths=lengths), shared(name, rows, 2, lengths)
+    for result in results:
+        close(result, alone, 1e-8)
 
 
 def test_gradients_and_the_loss_go_in_one_call():

@@ -8,6 +8,7 @@ import numpy as np
 from nnwrap.backends.onnx import images, kernels
 from nnwrap.backends.onnx.graph import Graph, Value
 from nnwrap.compiler.simplify import source
+from nnwrap.core.dtypes import to_numpy
 from nnwrap.errors import ConfigError
 from nnwrap.graph import Node, Tensor, Variable
 from nnwrap.graph.walk import ordered
@@ -49,6 +50,9 @@ class Writer:
             inputs, self.graph.scope = [self.get(x) for x in _operands(node)], node.origin.layer or ""
             if node.op is SCAN:
                 found = self._loop(node, inputs)
+            elif all(0 in y.shape and None not in y.shape for y in node.outputs):
+                # ONNX Runtime takes an Expand from 1 to 0 for one that does nothing.
+                found = {y: self.graph.constant(np.zeros(y.shape, to_numpy(y.dtype))) for y in node.outputs}
             else:
                 found = dict(zip(node.outputs, kernels.apply(self.graph, node, inputs), strict=False))
             self.values.update(found)

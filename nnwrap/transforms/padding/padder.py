@@ -238,8 +238,7 @@ def padded_request(request: Request, bucket: Bucket, rules: ShapeRules) -> Reque
     sizes = {x: base.reshaped(shapes.slice_axis(vector, 0, i, 1), ()) for i, x in enumerate(bucket.fed.values())}
     roots = iter(rewrite([*outputs, *values, *checks], sizes))
     return replace(
-        request,
-        feeds=[*(x.value for x in feeds), vector],
+        request.with_feeds([*(x.value for x in feeds), vector]),
         outputs=[next(roots) for _ in outputs],
         writes={variable: next(roots) for variable in request.writes},
         checks=list(roots),
