@@ -164,12 +164,8 @@ class Function:
 
     def useful_repeats(self, values: Sequence[ArrayLike]) -> int:
         """How many runs on values like these are worth making in one call."""
-        if self.programs.keeps_sizes_open:
-            return 1
-        program = self.programs.lowered(self.request, [x.shape for x in self.arrays(values)], False, self.store.debug)
-        if any(check.path for check in program.host_checks):
-            return 1
-        return self.store.backend.steps_per_call(program)
+        with self.store.lock:
+            return self.programs.useful_repeats(tuple(x.shape for x in self.arrays(values)))
 
     def checker(self, values: Sequence[ArrayLike]) -> Callable[[Sequence[ArrayLike]], None]:
         """A function that checks the dtypes and indices in any number of rows that are like `values`."""

@@ -98,9 +98,11 @@ class Programs:
                 if isinstance(size, Dim) and size.symbol:
                     self.places.setdefault(size.symbol, (i, axis))
         self.keeps_sizes_open = store.backend.keeps_sizes_open()
-        self._exact: Cache[Prepared] = Cache(store.program_budget)
-        self._shared: Cache[Any] = Cache(store.program_budget)
-        self._calls: Cache[_Call] = Cache(store.call_budget)
+        with store.lock:
+            self._exact: Cache[Prepared] = Cache(store.program_budget)
+            self._shared: Cache[Any] = Cache(store.program_budget)
+            self._calls: Cache[_Call] = Cache(store.call_budget)
+            self._repeats: Cache[int] = Cache(store.call_budget)
         self._symbols = [Symbol(symbol.owner) for symbol in self.places]  # one for each group of equal sizes
         self._runs_left: dict[Hashable, int] = {}  # for the stand-in, before each padded program is compiled
         self._made: set[Hashable] = set()
@@ -139,24 +141,31 @@ class Programs:
             self._runs_left[call.awaited] -= 1
         return call.prepared
 
-    def lowered(self, request: Request, shapes: Sequence[Dims], repeated: bool, debug: bool) -> Program:
-        """The program of a request, not compiled yet."""
-        backend = self.store.backend
-        return make_program(
-            request, shapes, backend, debug, not backend.eager and (repeated or backend.gpu is not None)
-        )
+    def useful_repeats(self, shapes: tuple[Shape, ...]) -> int:
+        """How many runs on feeds of these shapes are worth making in one call."""
+        if self.keeps_sizes_open:
+            return 1
+        if (count := self._repeats.get(shapes)) is None:
+            program = make_program(self.request, shapes, self.store.backend, self.store.debug)
+            by_run = any(check.path for check in program.host_checks)  # such a check cannot take stacked feeds
+            count = self._repeats.put(
+                shapes, 1 if by_run else self.store.backend.steps_per_call(program), _BYTES_PER_NODE
+            )
+        return count
 
     def compiled(
         self, request: Request, shapes: Sequence[Shape], repeats: int | None, debug: bool
     ) -> tuple[Prepared, int]:
         """A request's program for just these shapes, and about how many bytes that holds."""
-        program, store = self.lowered(request, shapes, repeats is not None, debug), self.store
+        store, backend = self.store, self.store.backend
+        chained = not backend.eager and (repeats is not None or backend.gpu is not None)
+        program = make_program(request, shapes, backend, debug, chained)
 
         def compile() -> Runner:
             store.initialize(program.written + program.read)
-            return store.backend.runner(program, repeats)
+            return backend.runner(program, repeats)
 
-        return Prepared(program, compile), store.backend.memory(program)
+        return Prepared(program, compile), backend.memory(program)
 
     def _kept(self, key: Hashable, make: Callable[[], tuple[Made, int]]) -> Made:
         """What `make` gives beside its memory, made once. So is the reason why it cannot be made, which is raised."""

@@ -40,6 +40,7 @@ class SizeHistory:
     exact: list[list[int]] = field(default_factory=list)
     leader: list[int] = field(default_factory=list)  # the sizes that lead a majority vote among the shared runs
     lead: int = 0
+    repeats: list[int] = field(default_factory=list)  # the first numbers of runs that were made in one call
 
     def __post_init__(self) -> None:
         self._regroup()
@@ -52,10 +53,20 @@ class SizeHistory:
         known = zip(sizes, self.groups, self._columns, strict=False)
         return not self.seen or any(n not in own if first is None else n != sizes[first] for n, first, own in known)
 
+    def rounded_repeats(self, count: int) -> int:
+        """How many runs to make in one call, if `count` would suit the data. Each number is a program of its own."""
+        if count not in self.repeats and len(self.repeats) < _FIXED_VALUES:
+            self.repeats.append(count)
+        if count in self.repeats:
+            return count
+        return count - count % _SMALLEST_STEP or 1 << count.bit_length() - 1
+
     def add(self, sizes: list[int], runs: int = 1) -> Groups | None:
         """Take in a call. Returns how its sizes are grouped in a shared program, or None for an exact one."""
         if sizes in self.exact:
             return None
+        if self.seen and len(sizes) != len(self.groups):  # as when a run of several workers is resumed alone
+            self.seen, self.exact = [], []
         if self._is_news(sizes):
             self.seen.append(sizes)
             self._regroup()

@@ -64,7 +64,9 @@ def table_calls(
     pick = (
         partial(share_of, process_group=function.process_group) if isinstance(function, DataParallelFunction) else None
     )
-    per_group = 1 if pick else most if repeats == 1 else full // math.ceil(full / repeats)
+    per_group = 1 if pick else most
+    if repeats > 1:
+        per_group = function.programs.history.rounded_repeats(full // math.ceil(full / repeats))
     start = skip * size if skip < len(batches) else len(table)
     groups = table.groups(per_group * size, batches.rng(), start, pick, batches.last)
     number = skip

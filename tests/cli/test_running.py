@@ -144,9 +144,9 @@ def test_a_terminal_gets_a_bar_and_none_of_tensorflows_noise(run):
     assert not any(word in shown for word in ("WARNING", "oneDNN", "XLA", "cuda"))
 
 
-def test_backends_lists_all_four(run):
+def test_backends_lists_them_all(run):
     found = json.loads(run("backends --json").out)
-    assert list(found) == list(nn.settings.BACKENDS)
+    assert list(found) == list(nn.settings.ALL_BACKENDS)
     assert all("cpu" in row["devices"] for row in found.values())
 
 

@@ -162,3 +162,16 @@ def test_shapes_that_never_recur_take_bounded_memory():
     with warnings.catch_warnings(action="error"):
         assert all(total(np.ones((n, m))) == n * m for n in range(1, 20) for m in range(1, 20))
     assert sum(len(cache.entries) for cache in session.store.call_budget.caches) < 25
+
+
+def test_data_sets_of_many_sizes_take_few_programs(model_file, monkeypatch):
+    [(x, y)], made = batches([3], rows=60), sharing.counted_programs(monkeypatch)
+    net, reference = (nn.load(model_file(TAGGER), backend, seed=0) for backend in ("jax", "numpy"))
+    for rows in range(20, 45):
+        close(*(each.evaluate(x[:rows], y[:rows], batch_size=1) for each in (net, reference)), 1e-5)
+    assert made.count("jax") <= 6
+
+
+def test_a_history_of_other_sizes_starts_afresh():
+    history = SizeHistory(seen=[[1], [2], [3]], exact=[[1], [2]])
+    assert [history.add([8, n]) for n in (1, 2, 3)] == [None, None, (None, 1)]

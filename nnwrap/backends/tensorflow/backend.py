@@ -38,18 +38,18 @@ class _Resource:
     """A variable in the session."""
 
     def __init__(self, backend: "TensorFlowBackend", like: Array) -> None:
-        self.shape, self.dtype = like.shape, tf.as_dtype(like.dtype)
-        self.add_to(backend)
+        self.backend, self.shape, self.dtype = backend, like.shape, tf.as_dtype(like.dtype)
+        self.add_to_graph()
 
-    def add_to(self, backend: "TensorFlowBackend") -> None:
-        with backend.building() as graph:
+    def add_to_graph(self) -> None:
+        with self.backend.building() as graph:
             name = graph.unique_name("variable")
             self.handle = tf.raw_ops.VarHandleOp(dtype=self.dtype, shape=self.shape, shared_name=name)
             self.feed = tf.raw_ops.Placeholder(dtype=self.dtype, shape=self.shape)
             self.load = self.write(self.feed)
             self.value = self.read()
             destroy = tf.raw_ops.DestroyResourceOp(resource=self.handle)
-        self.on_drop = weakref.finalize(self, backend.dropped.append, destroy)
+        self.on_drop = weakref.finalize(self, self.backend.dropped.append, destroy)
 
     def read(self) -> tf.Tensor:
         value = tf.raw_ops.ReadVariableOp(resource=self.handle, dtype=self.dtype)
@@ -140,7 +140,7 @@ class TensorFlowBackend(XlaBackend[_Resource]):
             self._stored, self.dropped = dict(zip(resources, values, strict=True)), []
             for resource in resources:
                 resource.on_drop.detach()
-                resource.add_to(self)
+                resource.add_to_graph()
         gc.collect()  # a graph is full of reference cycles
 
     def store(self, array: Array, old: _Resource | None) -> _Resource:
