@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Generic, Literal, TypeVar
 
@@ -155,7 +156,7 @@ class Backend(Generic[Value]):
 
             return self.loop(body, values[:n], values[m:], repeats, False)
 
-        return self.compile(repeated, program, [(repeats, *shape) for shape in shapes])
+        return self.compile(repeated, replace(program, repeats=repeats), [(repeats, *shape) for shape in shapes])
 
     def keeps_sizes_open(self) -> bool:
         """Whether it runs programs with their sizes left open, through `open_runner`. If not, they are padded."""

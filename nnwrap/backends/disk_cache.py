@@ -3,6 +3,7 @@
 import hashlib
 import os
 import platform
+import stat
 import tempfile
 from contextlib import suppress
 from functools import cache
@@ -23,15 +24,19 @@ _DIGEST_SIZE = hashlib.sha256().digest_size
 def _folder() -> Path | None:
     """The folder of programs, unless it is switched off or others can write to it: loading a program runs its code."""
     chosen = os.environ.get("NNWRAP_CACHE_DIR")
-    if chosen == "":
+    if chosen is not None and not chosen.strip():
         return None
     try:
         base = Path(chosen or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "nnwrap")).expanduser()
         (folder := base / "programs").mkdir(0o700, parents=True, exist_ok=True)
-        status = folder.stat()
+        own, outer = folder.stat(), base.stat()
     except (OSError, RuntimeError):  # the latter when there is no home
         return None
-    return folder if os.name != "posix" or (status.st_uid == os.geteuid() and not status.st_mode & 0o022) else None
+    if os.name != "posix":
+        return folder
+    is_private = own.st_uid == os.geteuid() and not own.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+    can_be_swapped = outer.st_mode & stat.S_IWOTH and not outer.st_mode & stat.S_ISVTX
+    return folder if is_private and not can_be_swapped else None
 
 
 @cache
@@ -77,7 +82,7 @@ class Entry:
         self._path, self._key = None, b""
         # Nothing tells whether a user's kernel is still the same.
         if not has_custom_op(program.block.steps) and (folder := _folder()):
-            roles = len(program.written), len(program.read)
+            roles = len(program.written), len(program.read), program.repeats
             facts = _own_code(), _processor(), _described(program.block), roles, settings
             self._key = hashlib.sha256(repr(facts).encode()).digest()
             self._path = folder / self._key.hex()

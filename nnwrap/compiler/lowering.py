@@ -44,6 +44,14 @@ class HostCheck:
     path: list[Node]
     node: Node
 
+    def __post_init__(self) -> None:
+        # Only a slice that leaves something out, or a cast that can change a value, makes the path matter.
+        pairs = [(step.op, step.inputs[0], step.outputs[0]) for step in self.path]
+        cuts = any(op is shapes.SLICE and x.dims != y.dims for op, x, y in pairs)
+        changes = any(dtypes.promote(x.dtype, y.dtype) != y.dtype for _, x, y in pairs)
+        if not (cuts or changes or self.feed.dtype == "bool"):
+            self.path = []
+
     def at(self, sizes: Binding) -> "HostCheck":
         """The check for a call with these sizes."""
 
@@ -155,7 +163,7 @@ class Lowering:
         values = [value for x in node.inputs if (value := constant_value(x)) is not None]
         if len(values) < len(node.inputs) or is_open(tuple(node.attrs.values())):
             return None
-        if any(x.size is None or x.size > _LARGEST_FOLDED for x in (*node.inputs, *node.outputs)):
+        if any(is_open(x.dims) or (x.size or 0) > _LARGEST_FOLDED for x in (*node.inputs, *node.outputs)):
             return None
         if node.op.decompose:
             return decomposed(node, node.inputs)
@@ -169,12 +177,7 @@ class Lowering:
             path.insert(0, x.node)
             x = x.node.inputs[0]
         if x in self.fed:
-            # Only a slice or a cast that can change a value makes the path matter.
-            exact = all(
-                dtypes.promote(step.inputs[0].dtype, step.outputs[0].dtype) == step.outputs[0].dtype for step in path
-            )
-            whole = exact and x.dtype != "bool" and all(step.op is not shapes.SLICE for step in path)
-            self.host_checks.append(HostCheck(x, self.fed.index(x), [] if whole else path, node))
+            self.host_checks.append(HostCheck(x, self.fed.index(x), path, node))
         return x in self.fed
 
     def _check_steps(self, checks: list[Node], statuses: Tensor, inputs: list[Tensor], reverse: bool) -> None:

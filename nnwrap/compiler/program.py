@@ -36,6 +36,7 @@ class Program:
     checks: list[Node]
     rules: ShapeRules | None
     gives_status: bool
+    repeats: int | None = None  # runs in one call, on feeds and outputs that are stacked
 
     def work(self) -> int:
         """A rough count of the multiplications in one run."""

@@ -6,6 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 import numpy as np
 
 from nnwrap.core.dtypes import Array
+from nnwrap.errors import ConfigError
 
 
 class Stored:
@@ -15,6 +16,8 @@ class Stored:
     """
 
     def __init__(self, *names: str, convert: Callable[..., Array] = np.asarray) -> None:
+        if not all(isinstance(name, str) for name in names):
+            raise ConfigError(f'Stored takes names and then a keyword, as in Stored("a", "b", convert=f); got {names}')
         self.names, self.convert = names, convert
 
 
@@ -35,3 +38,8 @@ class Layout:
     absent: Callable[[Collection[str], bool], Mapping[str, float]] | None = None
     cautions: Sequence[str] = ()
     output_axis: int = 0
+
+    def __post_init__(self) -> None:
+        for slot, ways in self.slots.items():
+            if not all(isinstance(way, Stored) for way in (ways if isinstance(ways, list | tuple) else [ways])):
+                raise ConfigError(f"the slot {slot!r} needs an nn.Stored, or a list of them; got {ways!r}")

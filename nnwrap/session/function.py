@@ -94,7 +94,11 @@ class Function:
         with store.lock:
             prepared = self._prepared(feeds, repeats)
             for check in prepared.host_checks:
-                self._check_on_host(check, feeds[check.place])
+                if repeats and check.path:
+                    for index in feeds[check.place]:
+                        self._check_on_host(check, index)
+                else:
+                    self._check_on_host(check, feeds[check.place])
             program, run = prepared.program, prepared.run
             if store.fault:
                 raise BackendError(store.fault)

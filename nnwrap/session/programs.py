@@ -27,7 +27,6 @@ from nnwrap.transforms.shape_rules import ShapeRules
 _BYTES_PER_NODE, _BYTES_PER_KERNEL = 1500, 200
 _WARNING_COMPILATIONS = 8
 _NO_SIZES = Binding({})
-_UNFIT = "an axis is empty, or shrinks as the input grows"
 Made = TypeVar("Made")
 
 
@@ -85,6 +84,11 @@ class _Call(NamedTuple):
     groups: Groups
     uses: Hashable
     awaited: Hashable = None
+
+
+def _require(rules: ShapeRules | None, sizes: Binding) -> None:
+    if objection := rules and rules.objection(sizes):
+        raise NotPaddableError(objection)
 
 
 class Programs:
@@ -147,7 +151,7 @@ class Programs:
             return 1
         if (count := self._repeats.get(shapes)) is None:
             program = make_program(self.request, shapes, self.store.backend, self.store.debug)
-            by_run = any(check.path for check in program.host_checks)  # such a check cannot take stacked feeds
+            by_run = any(check.path for check in program.host_checks)  # such a check is made run by run anyway
             count = self._repeats.put(
                 shapes, 1 if by_run else self.store.backend.steps_per_call(program), _BYTES_PER_NODE
             )
@@ -171,7 +175,8 @@ class Programs:
         """What `make` gives beside its memory, made once. So is the reason why it cannot be made, which is raised."""
         if (item := self._shared.get(key)) is None:
             if key in self._made:
-                self._recompiled("its programs need more memory than NNWRAP_PROGRAM_MEMORY_MB allows")
+                megabytes = self.store.program_budget.limit // 10**6
+                self._recompiled(f"its programs need more memory than NNWRAP_PROGRAM_MEMORY_MB, which is {megabytes}")
             self._made.add(key)
             try:
                 item = self._shared.put(key, *make())
@@ -228,8 +233,7 @@ class Programs:
 
         shared = self._kept(key := ("open", shapes), make)
         program = shared.program
-        if program.rules and not program.rules.hold(sizes):
-            raise NotPaddableError(_UNFIT)
+        _require(program.rules, sizes)
         return _Call(Prepared(program, partial(shared.runner, sizes), program.host_checks, sizes), groups, key)
 
     def _padded_call(
@@ -246,11 +250,11 @@ class Programs:
             return _Padded(prepared, bucket, request, rules), memory
 
         opened = self._kept(("request", shapes), make_open)
-        if 0 in sizes.values.values() or not opened.rules.hold(sizes):
-            raise NotPaddableError(_UNFIT)
+        _require(opened.rules, sizes)
+        if 0 in sizes.values.values():
+            raise NotPaddableError("an input is empty")
         shared, bucket, request, rules = self._kept(key, make_padded)
-        if not (rules.hold(sizes) and bucket.holds(sizes)):
-            raise NotPaddableError(_UNFIT)
+        _require(rules, sizes)
         stacked = (repeats,) if repeats else ()
         feeds = [(*stacked, *x.shape) for x in request.feeds[:-1]]
         outputs = [(*stacked, *sizes(y.dims)) for y in opened.request.outputs]

@@ -12,6 +12,7 @@ from nnwrap import storage
 from nnwrap.core.fields import check_keys, where
 from nnwrap.errors import ConfigError, FileError, located
 from nnwrap.graph import names
+from nnwrap.graph.origin import Origin, originating
 from nnwrap.models import get_model_config, make_model
 from nnwrap.models.building import is_model
 from nnwrap.storage.contents import FilePath
@@ -69,7 +70,7 @@ def _network(path: FilePath, config: Any, train: Any, model: Any, **session: Any
 
 
 def _built(path: FilePath, config: object) -> Any:
-    with located(str(path)), names.Namespace():
+    with originating(Origin(str(path), None)), names.Namespace():  # a saved model has no lines to point at
         return make_model(config)
 
 

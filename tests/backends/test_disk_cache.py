@@ -75,6 +75,9 @@ def test_a_folder_that_cannot_be_made_or_that_others_can_write_to_is_not_used(fo
     folder.mkdir()
     folder.chmod(0o777)
     assert (stepped(), list(folder.iterdir())) == (7, [])
+    folder.chmod(0o700)
+    folder.parent.chmod(0o777)
+    assert (stepped(), list(folder.iterdir())) == (7, [])
 
 
 def test_the_oldest_programs_make_room(folder, monkeypatch):
@@ -84,3 +87,9 @@ def test_the_oldest_programs_make_room(folder, monkeypatch):
     monkeypatch.setattr(disk_cache, "_MOST_BYTES", first.stat().st_size * 1.5)
     stepped(rate=2)
     assert (first.exists(), notes.exists(), len(list(folder.iterdir()))) == (False, True, 2)
+
+
+def test_a_program_without_feeds_is_kept_apart_for_each_number_of_repeats(folder):
+    count, session = nn.make_variable("count", [], initializer=0.0), nn.Session("jax")
+    advance = session.function([], count, count.assign_add(1))
+    assert [advance.run([], repeats)[0].tolist() for repeats in (2, 3)] == [[0, 1], [2, 3, 4]]

@@ -362,3 +362,9 @@ def test_check_layer_can_leave_out_gradients_and_numpy():
     check_layer(StraightThrough(), (None, 4), backends=["torch"], gradients=False)
     with pytest.raises(AssertionError, match="finite differences"):
         check_layer(StraightThrough(), (None, 4), backends=["torch"])
+
+
+@pytest.mark.parametrize("slots", [lambda: nn.Stored("weight", np.transpose), lambda: "weight"])
+def test_a_mistaken_layout_says_what_it_takes(slots):
+    with pytest.raises(nn.errors.ConfigError, match="Stored"):
+        nn.Layout({"matrix": slots()})

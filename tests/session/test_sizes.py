@@ -126,6 +126,14 @@ def test_an_op_that_cannot_be_padded_is_named_once():
     assert len(caught) == 1
 
 
+def test_an_axis_that_shrinks_is_named(monkeypatch):
+    sharing.shared(monkeypatch, padded=True)
+    x = nn.Input([None])
+    rest = nn.Session("numpy").function([x], ops.reduce_sum(ops.arange(40 - x.dims[0])))
+    with pytest.warns(UserWarning, match=r"'arange' \(.*test_sizes.py:\d+\) has an axis that does not grow"):
+        assert all(rest(np.ones(n)) == sum(range(40 - n)) for n in range(17, 33))
+
+
 def test_programs_past_the_memory_limit_are_freed(backend, monkeypatch):
     monkeypatch.setenv("NNWRAP_PROGRAM_MEMORY_MB", {"tensorflow": "20", "jax": "10"}.get(backend, "1"))
     monkeypatch.setattr(tensorflow_tuning, "UNUSED_PROGRAM_MEMORY", 0)

@@ -152,3 +152,10 @@ def test_a_version_1_file_predicts_and_resumes_as_it_did(backend):
     np.testing.assert_allclose(net.predict(expected["x"]), expected["logits"], atol=1e-5)
     history = net.fit(expected["x"], expected["y"], resume=True, verbose=False)
     np.testing.assert_allclose(history["loss"], expected["losses"], atol=1e-4)
+
+
+def test_an_error_at_the_call_names_the_saved_file(model_file, tmp_path):
+    text = "input: [null, null, 1]\nlayers: [Conv1D: {n_filters: 1, filter_size: 3}]"
+    nn.load(model_file(text), "numpy").save(tmp_path / "net.h5")
+    with pytest.raises(nn.errors.ShapeError, match=r"net\.h5: layer Conv1D"):
+        nn.load(tmp_path / "net.h5", "numpy").predict(np.ones((1, 2, 1)))

@@ -238,3 +238,31 @@ def test_sums_stay_accurate_when_an_open_size_turns_out_long(backend, monkeypatc
     for rows in (5, 3_000_001):
         np.testing.assert_allclose(sums(np.full((rows, 2), 0.1, "float32")), rows * 0.1, 1e-4)
     assert not causes
+
+
+def test_a_loop_over_merged_padded_axes(monkeypatch):
+    x = nn.Input([None, None, None, 4], dtype="float64")
+    y = L.GRU(5)(ops.reshape(x, (x.dims[0] * x.dims[1], x.dims[2], 4)))
+    outputs, feeds = ops.gradients(ops.reduce_sum(y), x), {x: np.random.default_rng(0).normal(size=(3, 5, 2, 4))}
+    expected, causes = session_on("numpy").run(outputs, feeds), sharing.shared(monkeypatch, padded=True)
+    close(session_on("numpy").run(outputs, feeds), expected)
+    assert not causes
+
+
+@pytest.mark.parametrize("length", [3, 6])  # all the ids are used, or only some
+def test_sliced_ids_are_checked_in_every_stacked_run(length, monkeypatch):
+    sharing.shared(monkeypatch)
+    ids, stacked = nn.Input([None], dtype="int64"), np.ones((9, length), "int64")
+    lookup = nn.Session("jax").function([ids], ops.gather(np.arange(5.0), ids[:4]))
+    stacked[-1, 0] = 99
+    with pytest.raises(CheckError, match="index 99"):
+        lookup.run([stacked], repeats=9)
+    if length == 3:
+        with pytest.raises(CheckError, match="index 99"):
+            lookup.checker([stacked[0]])([stacked[-1]])
+
+
+def test_an_empty_axis_beside_an_open_one(monkeypatch):
+    sharing.shared(monkeypatch)
+    x = nn.Input([None, 0])
+    assert nn.Session("numpy", debug=True).run(x + 1, {x: np.ones((3, 0))}).shape == (3, 0)

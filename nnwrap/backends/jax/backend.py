@@ -82,7 +82,7 @@ class JaxBackend(XlaBackend[jax.Array]):
             return jax.jit(function, donate_argnums=tuple(range(n))).lower(*specs).compile(options)
 
         with own_settings(), jax.default_device(self._device):
-            compiled = persistence.kept(compile_anew, program, self._device, options, self.precision, shapes)
+            compiled = persistence.kept(compile_anew, program, self._device, options, self.precision)
         if self.gpu is None:
             compiled = on_this_thread(compiled, specs, program)
         if any(x.dtype in ("int64", "float64") for x in program.block.inputs):

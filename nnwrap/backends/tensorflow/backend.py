@@ -214,8 +214,7 @@ class TensorFlowBackend(XlaBackend[_Resource]):
         with self.building():
             fed = list(zip(program.block.inputs[len(resources) :], shapes, strict=True))
             feeds = [tf.raw_ops.Placeholder(dtype=x.dtype, shape=shape) for x, shape in fed]
-            once = all(x.shape == shape for x, shape in fed)
-            if once and self.gpu is None and any(map(runs_outside_xla, program.block.steps)):
+            if not program.repeats and self.gpu is None and any(map(runs_outside_xla, program.block.steps)):
                 results = self._in_parts(program, [*resources, *feeds])
             else:
                 results = _compiled(function, [*resources, *feeds], resources[: len(program.written)])

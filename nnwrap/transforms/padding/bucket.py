@@ -10,8 +10,10 @@ from nnwrap.core import dtypes
 from nnwrap.graph import Dim, Node, Size, Tensor
 from nnwrap.graph.dims import Binding, Symbol
 from nnwrap.ops import base, shapes
+from nnwrap.ops.arithmetic import FLOOR_DIVIDE, MODULO
 from nnwrap.ops.indexing import TAKE
 from nnwrap.transforms.padding.layouts import Factor, Layout, Padded, is_full, room_of, size_of
+from nnwrap.transforms.shape_rules import described
 
 
 class NotPaddableError(Exception):
@@ -24,9 +26,8 @@ class NotPaddableError(Exception):
         """`error` with the op that caused it, unless it names one already."""
         if isinstance(error, cls) and error.located:
             return error
-        place = ", ".join(filter(None, reversed(node.origin)))
         problem = error.args[0] if isinstance(error, cls) else "does not fit the padded sizes"
-        located = cls(f"the op {node.op.name!r} ({place}) {problem}")
+        located = cls(f"{described(node)} {problem}")
         located.located = True
         return located
 
@@ -65,22 +66,18 @@ class Bucket:
         self._from_least = Binding({symbol: Dim.of(symbol) + sizes[0] for symbol, sizes in ranges.items()})
         self.fed: dict[Dim, Tensor] = {}
         self.uses = 0  # how often the true sizes have mattered so far
-        self._factors: set[Factor] = set()
-
-    def holds(self, sizes: Binding) -> bool:
-        """Whether every axis has room for these sizes. One such as `10 - n` has not."""
-        return all(sizes(factor.size) <= factor.room for factor in self._factors)
+        self.assumed: list[Factor] = []  # to have room for their sizes, which one such as `10 - n` has not
 
     def room(self, size: Size) -> int:
         """The room that an axis of this size is given."""
         room: int = self.largest(size)
         if room < 1 and isinstance(size, Dim):
-            raise NotPaddableError("has an axis that shrinks as its input grows")
+            raise NotPaddableError("has an axis that does not grow with its input")
         return room
 
     def layout(self, size: Size, room: int | None = None) -> Layout:
         """An axis with all its values first, and then its padding."""
-        self._factors.add(factor := Factor(size, self.room(size) if room is None else room))
+        self.assumed.append(factor := Factor(size, self.room(size) if room is None else room))
         return (factor,)
 
     def settled(self, size: Size) -> Size:
@@ -129,8 +126,8 @@ class Bucket:
         """The inverse of `positions`."""
         rest, places, stride = ops.minimum(positions, self.true(size_of(layout) - 1)), base.constant(0), 1
         for factor in reversed(layout[1:]):
-            size = self.true(factor.size)
-            rest, places, stride = rest // size, places + rest % size * stride, stride * factor.room
+            operands = base.aligned(rest, self.true(factor.size))  # no size is 0, so this needs no check
+            rest, places, stride = FLOOR_DIVIDE(*operands), places + MODULO(*operands) * stride, stride * factor.room
         return places + rest * stride
 
     def arranged(self, x: Padded, axis: int, layout: Layout) -> Padded:

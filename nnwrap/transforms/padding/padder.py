@@ -47,7 +47,15 @@ class _Padder:
                 raise NotPaddableError.at(node, error) from None
             for y, result in zip(node.outputs, results, strict=True):
                 known.setdefault(y, self._named_as(y, result))
+            self.record_limits(node)
         return [*map(get, roots)]
+
+    def record_limits(self, node: Node | None) -> None:
+        """Add to the rules that the axes made since the last call have room for their sizes."""
+        for factor in self.bucket.assumed:
+            if not factor.is_full:
+                self.rules.limit(factor.size, factor.room, node)
+        self.bucket.assumed.clear()
 
     def _named_as(self, y: Tensor, result: Padded) -> Padded:
         """Two sizes that must be equal may be written differently. From here on, the graph uses that of `y`."""
@@ -226,6 +234,7 @@ def padded_request(request: Request, bucket: Bucket, rules: ShapeRules) -> Reque
     """
     padder, conditions = _Padder(bucket, rules), [x.node for x in request.checks if x.node]
     feeds = [Padded(Tensor(bucket.largest(x.dims), x.dtype), tuple(map(bucket.layout, x.dims))) for x in request.feeds]
+    padder.record_limits(None)
     known = dict(zip(request.feeds, feeds, strict=True))
     outputs = [bucket.compact(y).value for y in padder.graph(request.outputs, known)]
     values = [y.value for y in padder.graph(list(request.writes.values()), known)]
@@ -234,6 +243,7 @@ def padded_request(request: Request, bucket: Bucket, rules: ShapeRules) -> Reque
         ok, shown = map(bucket.compact, padder.graph(node.inputs[1:], known))
         with originating(node.origin):
             checks.append(CHECK(base.constant(True), bucket.filled(ok, True).value, shown.value, **node.attrs))
+    padder.record_limits(None)
     vector = Tensor((len(bucket.fed),), "int64")
     sizes = {x: base.reshaped(shapes.slice_axis(vector, 0, i, 1), ()) for i, x in enumerate(bucket.fed.values())}
     roots = iter(rewrite([*outputs, *values, *checks], sizes))
