@@ -1,21 +1,25 @@
 """Running a user's own kernel, and holding it to its shape rule."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from nnwrap.backends.kernels import Kernel
 from nnwrap.compiler import Step
 from nnwrap.errors import BackendError, ShapeError, located
-from nnwrap.graph import Node
+from nnwrap.graph import Node, Op, Tensor
 from nnwrap.graph.walk import ordered
 from nnwrap.ops.loops import SCAN
 
 
+def has_op(steps: Sequence[Step | Node], test: Callable[[Op], bool]) -> bool:
+    """Whether the op of any of these, or of any step of a loop among them, passes the test."""
+    return any(
+        test(step.op) or (step.op is SCAN and has_op(ordered(step.attrs["body"].outputs), test)) for step in steps
+    )
+
+
 def has_custom_op(steps: Sequence[Step | Node]) -> bool:
     """Whether any of these, or any step of a loop among them, is a user's op."""
-    return any(
-        step.op.kernels is not None or (step.op is SCAN and has_custom_op(ordered(step.attrs["body"].outputs)))
-        for step in steps
-    )
+    return has_op(steps, lambda op: op.kernels is not None)
 
 
 def checked_call(step: Step, kernel: Kernel, *values: object) -> object:
@@ -31,12 +35,17 @@ def checked_call(step: Step, kernel: Kernel, *values: object) -> object:
             raise BackendError(
                 f"the {step.backend.name} kernel of {step.op.name!r} failed: {type(error).__name__}: {error}"
             ) from error
-        _check_result(step, result)
+        if not promised.node.several:
+            _check_result(step, result, promised)
+        elif isinstance(result, list | tuple) and len(result) == len(step.outputs):
+            for each, y in zip(result, step.outputs, strict=True):
+                _check_result(step, each, y)
+        else:
+            raise ShapeError(f"the kernel of {step.op.name!r} must return {len(step.outputs)} tensors in a tuple")
     return result
 
 
-def _check_result(step: Step, result: object) -> None:
-    promised = step.outputs[0]
+def _check_result(step: Step, result: object, promised: Tensor) -> None:
     if not (hasattr(result, "dtype") and hasattr(result, "shape")):
         raise ShapeError(f"the kernel of {step.op.name!r} must return one tensor, got {type(result).__name__}")
     dtype = str(getattr(result.dtype, "name", result.dtype)).removeprefix("torch.")

@@ -12,8 +12,8 @@ from nnwrap.ops import base
 from nnwrap.ops.autodiff import decomposed
 from nnwrap.ops.convolution import CONV_FILTER
 from nnwrap.ops.indexing import PUT_ADD, TAKE
-from nnwrap.ops.linalg import LINEAR, MATMUL, swapped
 from nnwrap.ops.pooling import SUM_POOL
+from nnwrap.ops.products import LINEAR, MATMUL, swapped
 from nnwrap.ops.reductions import CUMSUM
 from nnwrap.ops.rows import Rows
 from nnwrap.ops.scatter import PUT

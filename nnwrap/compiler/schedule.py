@@ -14,8 +14,8 @@ from nnwrap.graph.dims import typical
 from nnwrap.graph.walk import ordered
 from nnwrap.ops import base, shapes
 from nnwrap.ops.convolution import CONV_FILTER
-from nnwrap.ops.linalg import MATMUL
 from nnwrap.ops.loops import SCAN, narrowed
+from nnwrap.ops.products import MATMUL
 
 COPY = Op("copy", base.same_spec, internal=True)
 

@@ -57,9 +57,18 @@ def accumulator(name: str) -> str:
     return promote(name, "float32") if name in FLOATS else "int64"
 
 
+def float_limits(name: str) -> Any:
+    """`numpy.finfo` of any float dtype."""
+    if name == "bfloat16":
+        import ml_dtypes
+
+        return ml_dtypes.finfo(ml_dtypes.bfloat16)
+    return np.finfo(name)
+
+
 def largest(name: str) -> float:
     """The largest finite value of a float dtype."""
-    return (2 - 2**-7) * 2.0**127 if name == "bfloat16" else float(np.finfo(name).max)
+    return float(float_limits(name).max)
 
 
 def is_sparse(value: object) -> bool:

@@ -19,6 +19,10 @@ class Origin(NamedTuple):
 _current: ContextVar[Origin | None] = ContextVar("origin", default=None)
 
 
+# Inside `ops.recompute`: a token for the nodes whose values a backward pass computes again, in place of keeping them.
+recomputed_region: ContextVar[object] = ContextVar("recomputed_region", default=None)
+
+
 def current_origin() -> Origin:
     """The origin of what is built now. Without a line of YAML, that is the caller's line of Python."""
     origin = _current.get()

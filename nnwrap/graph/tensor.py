@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextvars import ContextVar
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
@@ -10,16 +11,19 @@ from numpy.typing import DTypeLike
 
 from nnwrap.core import dtypes, settings
 from nnwrap.core.fields import Index, read
-from nnwrap.errors import ShapeError
+from nnwrap.errors import Error, ShapeError
 from nnwrap.graph import axes, names
 from nnwrap.graph.axes import Mixed, Signature
 from nnwrap.graph.dims import Dim, Dims, product
-from nnwrap.graph.origin import current_origin
+from nnwrap.graph.origin import current_origin, recomputed_region
 
 Spec = tuple[Dims, str]
 
 OPS: dict[str, "Op"] = {}
 OPERATORS: dict[str, Callable[..., Any]] = {}  # filled by nnwrap.ops, which this package cannot import
+METHODS: dict[str, Callable[..., Any]] = {}  # the methods that differ from the function of their name
+# Inside `nn.eager()`: what gives the value of a tensor.
+evaluator: ContextVar[Callable[["Tensor"], dtypes.Array] | None] = ContextVar("evaluator", default=None)
 serials = itertools.count()
 
 
@@ -33,6 +37,8 @@ class Op:
     - `axes(*inputs, **attrs)` gives its axis Signature. Without one, a primitive is taken to mix every axis.
     - `decompose(*inputs, **attrs)` makes it a composite, written in simpler ops. That is its kernel on a backend
       without a fused one, and gives its gradient and its axes where it states none.
+    - `batched(op, *inputs, **attrs)` gives its outputs when each input has one more leading axis. `vmap` needs that
+      only where the signature keeps no axis to merge the new one into, or the attrs hold that axis's size.
     """
 
     name: str
@@ -41,6 +47,7 @@ class Op:
     decompose: Callable[..., "Tensor | Sequence[Tensor]"] | None = None
     _: KW_ONLY
     axes: Callable[..., Signature] | None = None
+    batched: Callable[..., Sequence["Tensor"]] | None = None
     elementwise: bool = False  # its kernels broadcast, and can write into an input. That implies its `axes`.
     view: bool = False  # the output may share the first input's memory
     overwrites: Callable[[int], Sequence[int]] | None = None  # the inputs, of n, that a kernel writes into
@@ -67,10 +74,11 @@ class Op:
 class Node:
     """One use of an op. It never changes once made."""
 
-    __slots__ = ("attrs", "inputs", "op", "origin", "outputs", "several")
+    __slots__ = ("attrs", "inputs", "op", "origin", "outputs", "region", "several")
 
     def __init__(self, op: Op, inputs: tuple["Tensor", ...], attrs: dict[str, Any]) -> None:
         self.op, self.inputs, self.attrs, self.origin = op, inputs, attrs, current_origin()
+        self.region = recomputed_region.get()
         try:
             specs = op.infer(*inputs, **attrs)
         except ShapeError as error:
@@ -94,11 +102,22 @@ def _operator(name: str, swapped: bool = False) -> Callable[..., "Tensor"]:
     return method
 
 
+def _method(name: str) -> Callable[..., "Tensor"]:
+    def method(self: "Tensor", *args: object, **kwargs: object) -> Any:
+        return (METHODS.get(name) or OPERATORS[name])(self, *args, **kwargs)
+
+    method.__name__, method.__doc__ = name, f"As `numpy.ndarray.{name}`."
+    return method
+
+
 class Tensor:
     """A value in the graph. It has a shape and a dtype, but no numbers until a Session runs it.
 
     `dims` is `shape` with a symbol in place of each None; ops accept these wherever they take a size.
     `==` compares identity, so that tensors can be dict keys: use `ops.equal` for values.
+
+    It has these of NumPy's methods: all, any, argmax, argmin, astype, clip, cumprod, cumsum, diagonal, dot, flatten,
+    max, mean, min, prod, ravel, repeat, reshape, round, squeeze, std, sum, swapaxes, take, trace, transpose and var.
     """
 
     name: str | None = None
@@ -107,6 +126,7 @@ class Tensor:
 
     def __init__(self, dims: Dims, dtype: str, node: Node | None = None) -> None:
         self.dims, self.dtype, self.node, self.serial = dims, dtype, node, next(serials)
+        self._evaluator = evaluator.get()
 
     @property
     def spec(self) -> Spec:
@@ -134,6 +154,21 @@ class Tensor:
         return len(self.dims)
 
     @property
+    def ndim(self) -> int:
+        """The same as `n_dim`."""
+        return len(self.dims)
+
+    @property
+    def T(self) -> "Tensor":
+        """The axes in reverse order."""
+        return self.transpose()
+
+    @property
+    def mT(self) -> "Tensor":
+        """The last two axes exchanged."""
+        return OPERATORS["matrix_transpose"](self)  # type: ignore[no-any-return]
+
+    @property
     def size(self) -> int | None:
         """The number of elements, if it is known."""
         total = product(self.dims)
@@ -150,9 +185,24 @@ class Tensor:
         self.name = full if self.node else self.name or full
         return self
 
-    def transpose(self, axes: Sequence[int] | None = None, name: str | None = None) -> "Tensor":
-        """The same as `ops.transpose`."""
-        return OPERATORS["transpose"](self, axes, name)  # type: ignore[no-any-return]
+    def numpy(self) -> dtypes.Array:
+        """Its value, if it is made or looked at inside `nn.eager()` or `net.trace`."""
+        if (evaluate := evaluator.get() or self._evaluator) is None:
+            raise ShapeError(f"{self} has no value until a Session runs it. To look at values, use nn.eager().")
+        return evaluate(self)
+
+    def item(self) -> Any:
+        """The one value of `numpy()`, as a Python number."""
+        return self.numpy().item()
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> dtypes.Array:
+        return np.asarray(self.numpy(), dtype)
+
+    all, any, argmax, argmin, astype = map(_method, ("all", "any", "argmax", "argmin", "astype"))
+    clip, cumprod, cumsum, diagonal, dot = map(_method, ("clip", "cumprod", "cumsum", "diagonal", "dot"))
+    flatten, max, mean, min, prod, ravel = map(_method, ("flatten", "max", "mean", "min", "prod", "ravel"))
+    repeat, reshape, round, squeeze, std = map(_method, ("repeat", "reshape", "round", "squeeze", "std"))
+    sum, swapaxes, take, trace, transpose, var = map(_method, ("sum", "swapaxes", "take", "trace", "transpose", "var"))
 
     __add__, __radd__ = _operator("add"), _operator("add", True)
     __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
@@ -167,6 +217,7 @@ class Tensor:
     __and__, __rand__ = _operator("logical_and"), _operator("logical_and", True)
     __or__, __ror__ = _operator("logical_or"), _operator("logical_or", True)
     __neg__, __abs__, __invert__ = _operator("negative"), _operator("abs"), _operator("logical_not")
+    __xor__, __rxor__, __pos__ = _operator("logical_xor"), _operator("logical_xor", True), _operator("positive")
     __getitem__ = _operator("index")
 
     __hash__ = object.__hash__
@@ -182,14 +233,24 @@ class Tensor:
         return (self[i] for i in range(self.dims[0]))
 
     def __bool__(self) -> bool:
-        raise ShapeError(f"{self} has no value yet, so `if`, `and` and `or` cannot test it. Use ops.where.")
+        reason = "has no value yet" if self._evaluator is None else "would have no value in a compiled run"
+        raise ShapeError(f"{self} {reason}, so `if`, `and` and `or` cannot test it. Use ops.where.")
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
 
     def __repr__(self) -> str:
         name = f"{self.name!r}, " if self.name else ""
-        return f"{type(self).__name__}({name}shape={self.shape}, dtype={self.dtype})"
+        return f"{type(self).__name__}({name}shape={self.shape}, dtype={self.dtype}{self._shown_value()})"
+
+    def _shown_value(self) -> str:
+        if (evaluator.get() or self._evaluator) is None:
+            return ""
+        try:
+            text = np.array2string(self.numpy(), separator=", ")
+        except Error as error:
+            return f", no value: {error}" if error.args else ""
+        return ", value=" + ("\n" if "\n" in text else "") + text
 
 
 class Input(Tensor):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 
-from nnwrap.graph.origin import originating
+from nnwrap.graph.origin import originating, recomputed_region
 from nnwrap.graph.tensor import Node, Tensor
 
 Follow = Callable[[Node], Sequence[Tensor]]
@@ -49,8 +49,12 @@ def rewrite(
     """
     new = dict(replaced)
     for node in ordered(roots, replaced, follow):
-        with originating(node.origin):
-            outputs = visit(node, [new.get(x, x) for x in (follow(node) if follow else node.inputs)])
+        token = recomputed_region.set(recomputed_region.get() or node.region)
+        try:
+            with originating(node.origin):
+                outputs = visit(node, [new.get(x, x) for x in (follow(node) if follow else node.inputs)])
+        finally:
+            recomputed_region.reset(token)
         for old, output in zip(node.outputs, outputs, strict=True):
             new.setdefault(old, output)
     return [new.get(root, root) for root in roots]

@@ -1,8 +1,10 @@
 """Layers made of other layers."""
 
 from collections.abc import Sequence
+from dataclasses import KW_ONLY
 from typing import Any
 
+from nnwrap import ops
 from nnwrap.core.fields import Index
 from nnwrap.errors import ConfigError, ShapeError
 from nnwrap.graph import Tensor, names
@@ -41,8 +43,16 @@ def _copied(value: object) -> Any:
     return copy
 
 
-class Block(Layer):
-    """Its `layers` in turn, under one scope."""
+class _Group(Layer, abstract=True):
+    _: KW_ONLY
+    recompute: bool = False
+
+    def _chained(self, layers: Sequence[ModelNode], x: object) -> Any:
+        return (ops.recompute(chain) if self.recompute else chain)(layers, x)[1]
+
+
+class Block(_Group):
+    """Its `layers` in turn, under one scope. With `recompute`, training keeps only its input, as `ops.recompute` does."""
 
     layers: list[ModelNode]
 
@@ -52,11 +62,11 @@ class Block(Layer):
 
     def build(self, x: Any) -> Any:
         """The last layer's output. Each takes that of the one before, unless it names its `input`."""
-        return chain(self.layers, x)[1]
+        return self._chained(self.layers, x)
 
 
-class Residual(Layer):
-    """activation(layers(x) + shortcut(x)). Without a `shortcut`, that is x itself."""
+class Residual(_Group):
+    """activation(layers(x) + shortcut(x)). Without a `shortcut`, that is x itself. `recompute` is as in Block."""
 
     layers: list[ModelNode]
     shortcut: list[ModelNode] | None = None
@@ -68,9 +78,9 @@ class Residual(Layer):
 
     def build(self, x: Tensor) -> Tensor:
         """The sum of both paths, whose shapes must be equal. The shortcut's layers are named under `shortcut/`."""
-        y = chain(self.layers, x)[1]
+        y = self._chained(self.layers, x)
         with names.variable_scope("shortcut"):
-            skip = chain(self.shortcut or [], x)[1]
+            skip = self._chained(self.shortcut or [], x)
         if not isinstance(y, Tensor) or not isinstance(skip, Tensor):
             raise ShapeError("each path must end in one tensor")
         try:
@@ -83,8 +93,11 @@ class Residual(Layer):
         return activate(y + skip, self.activation)
 
 
-class Repeat(Layer):
-    """Its `layers`, `times` times over, each time with new parameters under the scopes 0, 1 and so on."""
+class Repeat(_Group):
+    """Its `layers`, `times` times over, each time with new parameters under the scopes 0, 1 and so on.
+
+    With `recompute`, training keeps only the input of each copy, as `ops.recompute` does.
+    """
 
     times: Index
     layers: list[ModelNode]
@@ -103,7 +116,7 @@ class Repeat(Layer):
             self._copies = [_copied(self.layers) for _ in range(self.times)]
         for i, layers in enumerate(self._copies):
             with names.variable_scope(str(i)):
-                x = chain(layers, x)[1]
+                x = self._chained(layers, x)
         return x
 
 

@@ -8,17 +8,23 @@ from typing import Any
 from nnwrap import ops
 from nnwrap.errors import ConfigError, Error, suggest
 from nnwrap.graph import Dim, Tensor
+from nnwrap.graph.tensor import METHODS
 from nnwrap.layers.layer import Layer
 from nnwrap.ops.random import NormalRandom, UniformRandom
 
 MOST_CHARACTERS = 1000
+_MODULES = {"linalg": ops.linalg, "fft": ops.fft}
+_METHODS = {name for name in vars(Tensor) if name in METHODS or name in ops.__all__} - {"size"}
 _NOT_FORMULAS = {
     *("assertion", "assign_rows", "build_sync_op", "group", "reset_rows", "custom", "compute_gradient"),
     *("by_mode", "cond", "scan", "while_loop", "clip_grads_by_norm", "clip_grads_by_global_norm"),
+    *("vmap", "recompute", "linalg", "fft"),
 }
 _FUNCTIONS = {name: getattr(ops, name) for name in ops.__all__ if name not in _NOT_FORMULAS}
+_FUNCTIONS |= {f"{key}.{name}": getattr(part, name) for key, part in _MODULES.items() for name in part.__all__}
 _FUNCTIONS |= {"NormalRandom": NormalRandom, "UniformRandom": UniformRandom}
 _ATTRIBUTES = {"shape": "dims", "dims": "dims", "dtype": "dtype", "n_dim": "n_dim", "size": "size", "name": "name"}
+_ATTRIBUTES |= {name: name for name in ("T", "mT", "ndim")}
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv,
     ast.FloorDiv: operator.floordiv, ast.Mod: operator.mod, ast.Pow: operator.pow, ast.MatMult: operator.matmul,
@@ -83,8 +89,8 @@ def _tensor(value: object) -> Tensor:
 
 
 def _function(callee: ast.AST, x: object) -> Any:
-    if isinstance(callee, ast.Attribute) and callee.attr == "transpose":
-        return _tensor(_value(callee.value, x)).transpose
+    if isinstance(callee, ast.Attribute) and callee.attr in _METHODS and ast.unparse(callee.value) not in _MODULES:
+        return getattr(_tensor(_value(callee.value, x)), callee.attr)
     if (name := ast.unparse(callee)) not in _FUNCTIONS:
         raise ConfigError(f"unknown function {name!r}. {suggest(name, _FUNCTIONS)}")
     return _FUNCTIONS[name]

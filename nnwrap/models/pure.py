@@ -43,8 +43,8 @@ def _stand_ins(variables: Sequence[Variable], tables: Iterable[Mapping[str, Oper
 
 
 def _keys(key: Operand) -> dict[Tensor, Tensor]:
-    if key is None:
-        return {}
+    if key is None:  # new draws, so that each step of a scan, and each row of a vmap, has its own
+        return {each: base.identity(each) for each in (RUN_KEY, STEP_KEY)}
     tensor = base.as_tensor(key)
     if tensor.dims or tensor.dtype not in dtypes.INTEGERS:
         raise ShapeError(f"a random key must be one integer, got {tensor}")

@@ -138,12 +138,19 @@ def _per_row(x: Tensor, labels: Tensor) -> Spec:
 
 # All of these work along the last axis.
 SOFTMAX_GRADIENT = Op("softmax_gradient", same_spec, decompose=lambda g, y: (g - reduce_sum(g * y, -1, True)) * y)
-SOFTMAX = Op("softmax", same_spec, lambda g, y, x: [SOFTMAX_GRADIENT(g, y)], lambda x: widened(_softmax, x))
+SOFTMAX = Op(
+    "softmax",
+    same_spec,
+    lambda g, y, x: [SOFTMAX_GRADIENT(g, y)],
+    lambda x: widened(_softmax, x),
+    batched=base.same_attrs,
+)
 LOG_SOFTMAX = Op(
     "log_softmax",
     same_spec,
     lambda g, y, x: [g - exp(y) * reduce_sum(g, -1, True)],
     lambda x: widened(_log_softmax, x),
+    batched=base.same_attrs,
 )
 # These three take trusted labels, one for each row.
 MINUS_ONE_HOT = Op(

@@ -55,7 +55,8 @@ def _numbers(*operands: Operand) -> list[Tensor]:
     return aligned(*promoted(*operands, least="int32"))
 
 
-def _floats(*operands: Operand) -> list[Tensor]:
+def floats(*operands: Operand) -> list[Tensor]:
+    """Operands in one float dtype and one shape."""
     return aligned(*promoted(*operands, least=settings.get_dtype()))
 
 
@@ -110,12 +111,12 @@ def multiply(a: Operand, b: Operand, name: str | None = None) -> Tensor:
 
 def divide(a: Operand, b: Operand, name: str | None = None) -> Tensor:
     """a / b. Integers become floats."""
-    return named(DIVIDE(*_floats(a, b)), name)
+    return named(DIVIDE(*floats(a, b)), name)
 
 
 def divide_no_nan(a: Operand, b: Operand, name: str | None = None) -> Tensor:
     """a / b, but 0 with a gradient of 0 where `b` is 0."""
-    a, b = _floats(a, b)
+    a, b = floats(a, b)
     zero = equal(b, 0)
     return where(zero, 0, a / where(zero, 1, b), name)
 
@@ -158,7 +159,7 @@ def power(a: Operand, b: Operand, name: str | None = None) -> Tensor:
             return named(a if b else a * 0 + 1, name)
         even = square(power(a, b // 2))
         return named(even * a if b % 2 else even, name)
-    return named(POWER(*_floats(a, b)), name)
+    return named(POWER(*floats(a, b)), name)
 
 
 def maximum(a: Operand, b: Operand, name: str | None = None) -> Tensor:

@@ -11,9 +11,9 @@ from nnwrap.graph.dims import unify
 from nnwrap.ops import base, random
 from nnwrap.ops.activations import SOFTMAX, SOFTMAX_GRADIENT
 from nnwrap.ops.base import Operand, cast
-from nnwrap.ops.linalg import MATMUL, swapped
 from nnwrap.ops.logic import boolean, is_finite, where
 from nnwrap.ops.mode import by_mode
+from nnwrap.ops.products import MATMUL, swapped
 from nnwrap.ops.reductions import cumsum, reduce_all, reduce_any
 from nnwrap.ops.shapes import arange, expand_dims, repeat
 

@@ -1,6 +1,6 @@
 """Reverse-mode differentiation, from graph to graph, so that it works to any order on every backend."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 from nnwrap.core import dtypes
@@ -10,6 +10,7 @@ from nnwrap.graph.origin import originating
 from nnwrap.graph.tensor import get_tensor
 from nnwrap.graph.walk import Older, ordered
 from nnwrap.ops import base, mode
+from nnwrap.ops.recomputation import computed_again
 from nnwrap.ops.rows import accumulated
 
 Gradients = list[Tensor | None]
@@ -42,8 +43,10 @@ def backward(
     """The gradient of sum(output * seed) for each of `wrt`, in the mode that is fixed now."""
     follow = mode.follow(mode.fixed.get())
     affected = {x for x in wrt if x.dtype in dtypes.FLOATS}
-    nodes = []
+    nodes, regions, twins = [], dict[object, list[Node]](), dict[Node, Node]()
     for node in ordered(outputs, stop, follow):
+        if node.region:
+            regions.setdefault(node.region, []).append(node)
         if not affected.isdisjoint(follow(node)):
             nodes.append(node)
             affected.update(y for y in node.outputs if y.dtype in dtypes.FLOATS)
@@ -56,10 +59,14 @@ def backward(
 
     send(outputs, seeds)
     for node in reversed(nodes):
-        incoming = [totals.get(y) for y in node.outputs]
-        if any(g is not None for g in incoming):
-            with originating(node.origin):
-                send(node.inputs, _through(node, incoming))
+        if not (reached := [y for y in node.outputs if y in totals]):
+            continue
+        with originating(node.origin):
+            if node.region in regions:
+                again, waited = computed_again(regions.pop(node.region), [totals[y] for y in reached])
+                twins |= again
+                totals.update(zip(reached, waited, strict=True))
+            send(node.inputs, _through(twins.get(node, node), [totals.get(y) for y in node.outputs]))
     return [totals.get(x) for x in wrt]
 
 
@@ -69,6 +76,23 @@ def has_modes(outputs: Sequence[Tensor]) -> bool:
         node.op is mode.BY_MODE or ("body" in node.attrs and has_modes(node.attrs["body"].outputs))
         for node in ordered(outputs)
     )
+
+
+def in_each_mode(
+    differentiate: Callable[[], Gradients], outputs: Sequence[Tensor], like: Sequence[Tensor]
+) -> Gradients:
+    """Derivatives of `outputs`, taken apart for each mode, so that a run never computes anything of the other."""
+    found = []
+    for training in (True, False) if has_modes(outputs) else (True,):
+        with mode.fixed_mode(training):
+            found.append(differentiate())
+    results: Gradients = []
+    for x, *parts in zip(like, *found, strict=True):
+        if len(parts) == 1 or parts == [None, None]:
+            results.append(parts[0])
+        else:
+            results.append(mode.BY_MODE(*(base.zeros_like(x) if g is None else g for g in parts)))
+    return results
 
 
 def gradients(y: Tensor, wrt: object, upstream: base.Operand = None) -> Any:
@@ -82,18 +106,7 @@ def gradients(y: Tensor, wrt: object, upstream: base.Operand = None) -> Any:
     if not all(isinstance(x, Tensor) for x in targets):
         raise ConfigError(f"wrt must hold tensors or variables, got {wrt!r}")
     seed = base.full(y.dims, 1 if upstream is None else upstream, y.dtype)
-    # Each mode is differentiated apart, so that a run never computes anything of the other.
-    found = []
-    for training in (True, False) if has_modes([y]) else (True,):
-        with mode.fixed_mode(training):
-            found.append(backward([y], [seed], targets))
-    results: Gradients = []
-    for x, *parts in zip(targets, *found, strict=True):
-        if len(parts) == 1 or parts == [None, None]:
-            results.append(parts[0])
-        else:
-            results.append(mode.BY_MODE(*(base.zeros_like(x) if g is None else g for g in parts)))
-    return nested.like(wrt, results)
+    return nested.like(wrt, in_each_mode(lambda: backward([y], [seed], targets), [y], targets))
 
 
 def gradient_pairs(

@@ -37,6 +37,17 @@ def no_gradient(g: Tensor, y: Tensor, *inputs: Tensor, **_: object) -> list[None
     return [None] * len(inputs)
 
 
+def same_attrs(op: Op, *inputs: Tensor, **attrs: object) -> Sequence[Tensor]:
+    """The `batched` rule of an op that takes any leading axes as they come."""
+    return op.apply(*inputs, **attrs)
+
+
+def later_axes(op: Op, *inputs: Tensor, **attrs: Any) -> Sequence[Tensor]:
+    """The `batched` rule of an op that works along its attr `axis` or `axes`."""
+    moved = {"axis": attrs["axis"] + 1} if "axis" in attrs else {"axes": tuple(i + 1 for i in attrs["axes"])}
+    return op.apply(*inputs, **attrs | moved)
+
+
 def reduced_spec(x: Tensor, axes: tuple[int, ...], keep: bool) -> Spec:
     """The shape rule of a reduction."""
     return tuple(1 if i in axes else n for i, n in enumerate(x.dims) if keep or i not in axes), x.dtype
@@ -70,6 +81,10 @@ def _reshape_axes(x: Tensor, shape: Dims) -> Signature:
     return Signature([before], [after], reshapes=True)
 
 
+def _batched_broadcast(op: Op, x: Tensor, shape: Dims, axes: tuple[int, ...]) -> list[Tensor]:
+    return [broadcast_to(reshaped(x, (x.dims[0], *[1] * (len(shape) + 1 - x.n_dim), *x.dims[1:])), (x.dims[0], *shape))]
+
+
 def _broadcast_axes(x: Tensor, shape: Dims, axes: tuple[int, ...]) -> Signature:
     own = range(len(shape) - x.n_dim, len(shape))
     return Signature([[Mixed(axis) if axis in axes else axis for axis in own]], [range(len(shape))])
@@ -85,15 +100,27 @@ SIZE = Op("size", lambda size: ((), "int64"), no_gradient, axes=lambda size: Sig
 IDENTITY = Op("identity", same_spec, lambda g, y, x: [g], axes=first_input)
 STOP_GRADIENT = Op("stop_gradient", same_spec, no_gradient, axes=first_input)
 CAST = Op("cast", lambda x, dtype: (x.dims, dtype), lambda g, y, x, dtype: [cast(g, x.dtype)], axes=first_input)
-RESHAPE = Op("reshape", _reshape_spec, lambda g, y, x, shape: [reshaped(g, x.dims)], axes=_reshape_axes, view=True)
+RESHAPE = Op(
+    "reshape",
+    _reshape_spec,
+    lambda g, y, x, shape: [reshaped(g, x.dims)],
+    axes=_reshape_axes,
+    batched=lambda op, x, shape: [reshaped(x, (x.dims[0], *shape))],
+    view=True,
+)
 SUM = Op(
-    "reduce_sum", reduced_spec, lambda g, y, x, axes, keep: [spread(g, x, axes)], axes=partial(reduction, identity=0)
+    "reduce_sum",
+    reduced_spec,
+    lambda g, y, x, axes, keep: [spread(g, x, axes)],
+    axes=partial(reduction, identity=0),
+    batched=later_axes,
 )
 BROADCAST = Op(
     "broadcast",
     _broadcast_spec,
     lambda g, y, x, shape, axes: [reshaped(summed(g, axes, keep=x.n_dim == g.n_dim), x.dims)],
     axes=_broadcast_axes,
+    batched=_batched_broadcast,
     view=True,
 )
 

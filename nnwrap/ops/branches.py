@@ -16,7 +16,11 @@ from nnwrap.ops.loops import scan, with_checks
 
 # Its first input, whose gradient is zero unless the second is true: NaN from an untaken branch stops here.
 GATE = Op(
-    "gate", base.same_spec, lambda g, y, x, taken: [where(taken, g, 0), None], lambda x, taken: x, axes=first_input
+    "gate",
+    base.same_spec,
+    lambda g, y, x, taken: [where(base.reshaped(taken, taken.dims + (1,) * (g.n_dim - taken.n_dim)), g, 0), None],
+    lambda x, taken: x,
+    axes=first_input,
 )
 
 

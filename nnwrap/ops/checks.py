@@ -8,7 +8,7 @@ from nnwrap.errors import ShapeError
 from nnwrap.graph import Dim, Op, Size, Tensor
 from nnwrap.graph.axes import first_input
 from nnwrap.ops import logic
-from nnwrap.ops.base import Operand, aligned, as_tensor, cast, constant, named, reshaped, same_spec, summed
+from nnwrap.ops.base import Operand, aligned, as_tensor, cast, constant, named, reshaped, same_attrs, same_spec, summed
 from nnwrap.ops.shapes import concat
 
 SMALL_TENSOR = 2**13  # values
@@ -28,7 +28,7 @@ def _checked_index(index: Tensor, size: Size, ignore: int | None, message: str, 
 
 # Its result is safe to index with even in a failing run. On fed values it is done on the host instead. It takes
 # floats too, and with `whole` refuses their fractions.
-CHECK_INDEX = Op("check_index", same_spec, decompose=_checked_index)
+CHECK_INDEX = Op("check_index", same_spec, decompose=_checked_index, batched=same_attrs)
 
 
 def _joined(tensors: Sequence[Tensor]) -> list[Tensor]:

@@ -14,7 +14,7 @@ from nnwrap.graph.axes import BATCH, CHANNELS, HEIGHT, IMAGE, WIDTH, Label, Labe
 from nnwrap.graph.dims import product, unify
 from nnwrap.ops import base, shapes, windows
 from nnwrap.ops.base import Operand, reshaped
-from nnwrap.ops.linalg import MATMUL, swapped
+from nnwrap.ops.products import MATMUL, swapped
 from nnwrap.ops.shapes import Padding
 from nnwrap.ops.windows import FOLD, UNFOLD, PaddingLike, Pair, Sizes, around, pair
 

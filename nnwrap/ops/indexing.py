@@ -47,13 +47,36 @@ def _take_axes(x: Tensor, index: Tensor, axis: int) -> Signature:
     return Signature([[*before, Mixed(axis, indexed_by=1), *after], taken], [[*before, *taken, *after]])
 
 
+def _offset(index: Tensor, size: Size) -> Tensor:
+    """Each row's indices into its own table of that size, as indices into all the tables in turn."""
+    return index + reshaped(arange(index.dims[0]) * size, (index.dims[0], *[1] * (index.n_dim - 1)))
+
+
+def _merged(x: Tensor) -> Tensor:
+    return reshaped(x, (x.dims[0] * x.dims[1], *x.dims[2:]))
+
+
+def _batched_take(op: Op, x: Tensor, index: Tensor, axis: int) -> list[Tensor]:
+    if x.node and x.op is base.BROADCAST and x.node.inputs[0].dims == x.dims[1:]:  # one table for all
+        return [move_axis(TAKE(x.node.inputs[0], index, axis=axis), axis, 0)]
+    y = TAKE(_merged(move_axis(x, axis + 1, 1)), _offset(index, x.dims[axis + 1]), axis=0)
+    taken, before = range(1, index.n_dim), range(index.n_dim, index.n_dim + axis)
+    return [shapes.transpose(y, [0, *before, *taken, *range(index.n_dim + axis, y.n_dim)])]
+
+
+def batched_put(op: Op, x: Tensor, index: Tensor, rows: Tensor) -> list[Tensor]:
+    """The `batched` rule of a write of rows."""
+    return [reshaped(op(_merged(x), _merged(_offset(index, x.dims[1])), _merged(rows)), x.dims)]
+
+
 # These trust their indices, which are int64 and in range.
-TAKE = Op("take", _take_spec, _take_gradient, axes=_take_axes)
+TAKE = Op("take", _take_spec, _take_gradient, axes=_take_axes, batched=_batched_take)
 PUT_ADD = Op(
     "put_add",
     put_spec,
     lambda g, y, x, index, rows: [g, None, TAKE(g, index, axis=0)],
     axes=put_axes,
+    batched=batched_put,
     overwrites=lambda n: [0],
 )
 # A row gradient: `size` rows of zeros, with `rows` added at `index`. Optimizers look inside it.
@@ -65,7 +88,11 @@ ROWS = Op(
 )
 # Stable, along the last axis.
 ARGSORT = Op(
-    "argsort", lambda x: (x.dims, "int64"), base.no_gradient, axes=lambda x: along([x.n_dim - 1], x, tail=math.nan)
+    "argsort",
+    lambda x: (x.dims, "int64"),
+    base.no_gradient,
+    axes=lambda x: along([x.n_dim - 1], x, tail=math.nan),
+    batched=base.same_attrs,
 )
 
 
@@ -107,7 +134,11 @@ def _pick_axes(x: Tensor, index: Tensor) -> Signature:
 
 # From each row (the last axis) of x, the values at the trusted positions in the same row of index.
 PICK = Op(
-    "pick", lambda x, i: ((*unify(x.dims[:-1], i.dims[:-1]), i.dims[-1]), x.dtype), decompose=_pick, axes=_pick_axes
+    "pick",
+    lambda x, i: ((*unify(x.dims[:-1], i.dims[:-1]), i.dims[-1]), x.dtype),
+    decompose=_pick,
+    axes=_pick_axes,
+    batched=base.same_attrs,
 )
 
 
@@ -202,7 +233,7 @@ def _span(part: slice, size: Size) -> tuple[Size, Size, int]:
 
 
 def index(x: Tensor, key: object) -> Tensor:
-    """x[key], with ints, slices, None, ... and at most one integer tensor or list, as in NumPy."""
+    """x[key], with ints, slices, None, ... and integer tensors or lists, as in NumPy."""
     parts = list(key) if isinstance(key, tuple) else [key]
     if any(isinstance(part, bool) or getattr(part, "dtype", None) == "bool" for part in parts):
         raise ShapeError("a mask cannot index a tensor, since no shape may depend on data. Use ops.where.")
@@ -231,17 +262,22 @@ def index(x: Tensor, key: object) -> Tensor:
             lookups.append((part, len(shape)))
         spans.append(_span(part, size) if isinstance(part, slice) else (0, size, 1))
         shape += (spans[-1][1],)
-    if len(lookups) > 1:
-        raise ShapeError("x[...] takes one tensor index at most. Use ops.take_along_axis or ops.gather_nd.")
     starts, counts = (tuple(span[i] for span in spans) for i in range(2))
     x = shapes.sliced(x, starts, counts, tuple(abs(step) for _, _, step in spans))
     x = reshaped(shapes.flip(x, [axis for axis, span in enumerate(spans) if span[2] < 0]), shape)
-    if not lookups:
-        return x
-    [(indices, axis)] = lookups
-    y = gather(x, indices, axis)
-    if picks[-1] - picks[0] < len(picks):
-        return y
-    # NumPy's rule: when a slice stands between the tensor and an int, the tensor's axes come first.
-    new = range(axis, axis + y.n_dim - x.n_dim + 1)
-    return shapes.transpose(y, [*new, *(i for i in range(y.n_dim) if i not in new)])
+    return _looked_up(x, lookups, together=picks[-1] - picks[0] < len(picks)) if lookups else x
+
+
+def _looked_up(x: Tensor, lookups: list[tuple[Operand, int]], together: bool) -> Tensor:
+    """`x` at the indices given for some axes, which broadcast.
+
+    By NumPy's rule their axes stand where those axes stood, but first if a slice was between two indices or ints.
+    """
+    axes = [axis for _, axis in lookups]
+    flat, *later = (checked_index(indices, x.dims[axis], "gather's index") for indices, axis in lookups)
+    for indices, axis in zip(later, axes[1:], strict=True):
+        flat = flat * x.dims[axis] + indices
+    place, rest = axes[0] if together else 0, [axis for axis in range(x.n_dim) if axis not in axes]
+    sizes = [x.dims[axis] for axis in rest]
+    table = shapes.transpose(x, [*rest[:place], *axes, *rest[place:]])
+    return TAKE(reshaped(table, [*sizes[:place], product(x.dims[i] for i in axes), *sizes[place:]]), flat, axis=place)

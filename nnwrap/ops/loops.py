@@ -13,8 +13,8 @@ from nnwrap.ops import base, random
 from nnwrap.ops.autodiff import Gradients, backward, decomposed
 from nnwrap.ops.checks import CHECK, CHECK_INDEX
 from nnwrap.ops.indexing import ROWS
-from nnwrap.ops.linalg import MATMUL, swapped
 from nnwrap.ops.mode import BY_MODE, WITH_UPDATE, follow
+from nnwrap.ops.products import MATMUL, swapped
 from nnwrap.ops.rows import as_rows
 from nnwrap.ops.scatter import fits, fitted
 from nnwrap.ops.shapes import TRANSPOSE
@@ -73,7 +73,7 @@ def with_checks(
     return rewrite(outputs, {x: x for x in sources(outputs, older)} | replaced, visit)
 
 
-def _looped(
+def looped(
     carries: dict[Tensor, Tensor], slices: dict[Tensor, Tensor], outputs: list[Tensor], older: Older, **attrs: object
 ) -> list[Tensor]:
     """Close a body, built on the keys of `carries` and `slices`, into a scan over their values."""
@@ -161,7 +161,7 @@ def _gradient(g: Gradients, y: list[Tensor], *inputs: Tensor, body: Body, length
             slices[replaced[x]] = sequence
     outputs = rewrite([*carried.values(), *stacked], replaced)
     slices = {x: slices[x] for x in sources(outputs, older) if x in slices}
-    results = _looped(carries, slices, outputs, older, length=length, reverse=not reverse)
+    results = looped(carries, slices, outputs, older, length=length, reverse=not reverse)
     totals, stacks = dict(zip(carried, results, strict=False)), results[len(carried) :]
     totals |= {i: finish(*stacks[start:end]) for i, (start, end, finish) in recipes.items()}
     return [totals.get(i) for i in range(len(inputs))]
@@ -225,7 +225,7 @@ def scan(
 
     outputs = with_checks(outputs, older, postpone, keys)
     evidence = [x for _, _, pair in checks for x in pair]
-    results = _looped(carries, slices, outputs + evidence, older, length=length, reverse=bool(reverse))
+    results = looped(carries, slices, outputs + evidence, older, length=length, reverse=bool(reverse))
     results, stacks = results[: len(outputs)], iter(results[len(outputs) :])
     for origin, attrs, _ in checks:
         ok, shown = next(stacks), next(stacks)

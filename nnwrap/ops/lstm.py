@@ -12,8 +12,8 @@ from nnwrap.graph.dims import unify
 from nnwrap.ops import base
 from nnwrap.ops.arithmetic import TANH_GRADIENT, tanh
 from nnwrap.ops.autodiff import Gradients
-from nnwrap.ops.linalg import linear, swapped
 from nnwrap.ops.loops import all_steps, scan
+from nnwrap.ops.products import linear, swapped
 from nnwrap.ops.shapes import concat, split
 
 

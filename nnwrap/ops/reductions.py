@@ -38,19 +38,25 @@ def _shift(x: Tensor, axes: tuple[int, ...]) -> Tensor:
 
 # What to subtract before exp. It is a composite because an axis may turn out to be empty only at the call.
 SHIFT = Op("exp_shift", lambda x, axes: base.reduced_spec(x, axes, True), decompose=_shift)
-MAX = Op("reduce_max", _extreme_spec, _extreme_gradient, axes=partial(reduction, identity=-math.inf))
-MIN = Op("reduce_min", _extreme_spec, _extreme_gradient, axes=partial(reduction, identity=math.inf))
+MAX = Op(
+    "reduce_max", _extreme_spec, _extreme_gradient, axes=partial(reduction, identity=-math.inf), batched=base.later_axes
+)
+MIN = Op(
+    "reduce_min", _extreme_spec, _extreme_gradient, axes=partial(reduction, identity=math.inf), batched=base.later_axes
+)
 ARGMAX = Op(
     "argmax",
     lambda x, axis: (_extreme_spec(x, (axis,), False)[0], "int64"),
     base.no_gradient,
     axes=lambda x, axis: Signature([numbered(x, [axis])], [[i for i in range(x.n_dim) if i != axis]], tail=-math.inf),
+    batched=base.later_axes,
 )
 CUMSUM = Op(
     "cumsum",
     base.same_spec,
     lambda g, y, x, axis: [cumsum(g, axis, reverse=True)],
     axes=lambda x, axis: along([axis], x, tail=0),
+    batched=base.later_axes,
 )
 
 

@@ -9,7 +9,7 @@ from nnwrap.graph.dims import product
 from nnwrap.ops import base
 from nnwrap.ops.base import Operand, as_tensor, named, reshaped
 from nnwrap.ops.checks import checked_index
-from nnwrap.ops.indexing import ARGSORT, PUT_ADD, ROWS, TAKE, flat_index, put_axes, put_spec
+from nnwrap.ops.indexing import ARGSORT, PUT_ADD, ROWS, TAKE, batched_put, flat_index, put_axes, put_spec
 from nnwrap.ops.logic import not_equal, where
 from nnwrap.ops.reductions import cumsum
 from nnwrap.ops.shapes import arange, flip, pad_axis, slice_axis, with_size
@@ -24,7 +24,7 @@ def _put_gradient(g: Tensor, y: Tensor, x: Tensor, index: Tensor, rows: Tensor) 
 
 
 # Devices write repeated indices in any order, so the rows at a repeated index must be equal.
-PUT = Op("put", put_spec, _put_gradient, axes=put_axes, overwrites=lambda n: [0])
+PUT = Op("put", put_spec, _put_gradient, axes=put_axes, batched=batched_put, overwrites=lambda n: [0])
 
 
 def _runs(index: Tensor) -> tuple[Tensor, Tensor, Tensor]:

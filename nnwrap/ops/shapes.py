@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from nnwrap.core import dtypes, settings
+from nnwrap.core import settings
 from nnwrap.errors import ShapeError
 from nnwrap.graph import Dim, Dims, Op, Size, Spec, Tensor
 from nnwrap.graph.axes import Mixed, Signature, along, numbered
@@ -91,6 +91,7 @@ TRANSPOSE = Op(
     lambda x, axes: (tuple(x.dims[i] for i in axes), x.dtype),
     lambda g, y, x, axes: [transpose(g, [axes.index(i) for i in range(len(axes))])],
     axes=lambda x, axes: Signature([numbered(x)], [axes]),
+    batched=lambda op, x, axes: [transpose(x, [0, *(axis + 1 for axis in axes)])],
     view=True,
 )
 SLICE = Op(
@@ -98,17 +99,31 @@ SLICE = Op(
     _slice_spec,
     lambda g, y, x, starts, sizes, steps: [unslice(g, x.dims, starts, steps)],
     axes=_slice_axes,
+    batched=lambda op, x, starts, sizes, steps: [sliced(x, (0, *starts), (x.dims[0], *sizes), (1, *steps))],
     view=True,
 )
-PAD = Op("pad", _pad_spec, lambda g, y, x, padding, value: [unpadded(g, padding, x.dims)], axes=_pad_axes)
-FLIP: Op = Op("flip", base.same_spec, lambda g, y, x, axes: [FLIP(g, axes=axes)], axes=lambda x, axes: along(axes, x))
+PAD = Op(
+    "pad",
+    _pad_spec,
+    lambda g, y, x, padding, value: [unpadded(g, padding, x.dims)],
+    axes=_pad_axes,
+    batched=lambda op, x, padding, value: [padded(x, ((0, 0), *padding), value)],
+)
+FLIP: Op = Op(
+    "flip",
+    base.same_spec,
+    lambda g, y, x, axes: [FLIP(g, axes=axes)],
+    axes=lambda x, axes: along(axes, x),
+    batched=base.later_axes,
+)
 CONCAT = Op(
     "concat",
     _concat_spec,
     lambda g, y, *parts, axis: split(g, [x.dims[axis] for x in parts], axis),
     axes=lambda *parts, axis: along([axis], *parts),
+    batched=base.later_axes,
 )
-SPLIT = Op("split", _split_spec, _split_gradient, _split)
+SPLIT = Op("split", _split_spec, _split_gradient, _split, batched=base.later_axes)
 ARANGE = Op(
     "arange", lambda size: ((size,), "int64"), base.no_gradient, axes=lambda size: Signature([], [[Mixed()]], tail=0)
 )
@@ -196,13 +211,12 @@ def pad_axis(x: Tensor, axis: int, before: Size, after: Size) -> Tensor:
     return padded(x, tuple((before, after) if i == axis else (0, 0) for i in range(x.n_dim)))
 
 
-def pad(x: Operand, padding: Sequence[Shape], value: float = 0, name: str | None = None) -> Tensor:
-    """Surround `x` with `value`. `padding` has one (before, after) pair for each axis."""
-    x = as_tensor(x)
+def margins_for(x: Tensor, padding: Sequence[Shape]) -> Padding:
+    """A user's (before, after) pair for each axis of `x`, checked."""
     pairs: Any = tuple(base.sizes(pair) for pair in padding) if isinstance(padding, Iterable) else ()
     if [len(pair) for pair in pairs] != [2] * x.n_dim:
         raise ShapeError(f"pad needs a (before, after) pair for each axis of {x.dims}, got {padding}")
-    return named(padded(x, pairs, dtypes.convert(value, x.dtype).item()), name)
+    return pairs  # type: ignore[no-any-return]
 
 
 def _parts(tensors: Sequence[Operand]) -> list[Tensor]:

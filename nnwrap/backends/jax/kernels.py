@@ -44,6 +44,15 @@ def _take(step: Step, axis: int) -> Kernel:
     return lambda x, index: jnp.take(x, index, axis, mode="clip").reshape(shape)
 
 
+def _argmax(x: jax.Array, axis: int) -> jax.Array:
+    """JAX can lower a 64-bit argmax only while 64-bit types are on, which in a user's own `jit` they need not be."""
+    return lax.argmax(x, axis, jnp.int32 if x.shape[axis] < 2**31 else jnp.int64).astype(jnp.int64)
+
+
+def _parts(z: jax.Array) -> tuple[jax.Array, jax.Array]:
+    return z.real, z.imag
+
+
 def _pool(reduce: Kernel, start: float) -> Callable[..., Kernel]:
     return lambda step, window, strides, **_: (
         lambda x: lax.reduce_window(x, np.array(start, x.dtype), reduce, (1, *window, 1), (1, *strides, 1), "VALID")
@@ -53,7 +62,7 @@ def _pool(reduce: Kernel, start: float) -> Callable[..., Kernel]:
 _max_pool, _sum_pool = _pool(lax.max, -np.inf), _pool(lax.add, 0)
 _SAME_NAME = (
     "add subtract multiply divide floor_divide power maximum minimum negative abs sqrt exp expm1 log log1p sin "
-    "cos tanh floor equal less less_equal logical_and logical_or logical_not where copy"
+    "cos atan tanh floor equal less less_equal logical_and logical_or logical_not where copy"
 )
 KERNELS: dict[str, Factory] = {
     **{name: direct(getattr(jnp, name)) for name in _SAME_NAME.split()},
@@ -61,7 +70,8 @@ KERNELS: dict[str, Factory] = {
     "xor": direct(jnp.bitwise_xor),
     "shift_right": lambda step, bits: lambda x: lax.shift_right_logical(x, np.int64(bits)),
     "quarters": lambda step: lambda x: lax.bitcast_convert_type(x, jnp.int16).reshape(step.outputs[0].shape),
-    "erf": direct(lax.erf),
+    **{name: direct(getattr(lax, name)) for name in ("erf", "erfc", "lgamma")},
+    "erfinv": direct(lax.erf_inv),
     "cast": lambda step, dtype: lambda x: lax.convert_element_type(x, to_numpy(dtype)),
     "reshape": lambda step, shape: lambda x: lax.reshape(x, shape),
     "broadcast": lambda step, shape, axes: lambda x: jnp.broadcast_to(x, shape),
@@ -74,12 +84,25 @@ KERNELS: dict[str, Factory] = {
     "reduce_sum": lambda step, axes, keep: lambda x: jnp.sum(x, axes, keepdims=keep),
     "reduce_max": lambda step, axes, keep: lambda x: jnp.max(x, axes, keepdims=keep),
     "reduce_min": lambda step, axes, keep: lambda x: jnp.min(x, axes, keepdims=keep),
-    "argmax": lambda step, axis: lambda x: jnp.argmax(x, axis),
+    "argmax": lambda step, axis: lambda x: _argmax(x, axis),
     "argsort": direct(lambda x: jnp.argsort(x, stable=True).astype(jnp.int64)),
     "cumsum": lambda step, axis: lambda x: lax.cumsum(x, axis),
     "take": _take,
     "put": direct(lambda x, index, rows: jnp.asarray(x).at[index].set(rows, mode="promise_in_bounds")),
     "put_add": direct(lambda x, index, rows: jnp.asarray(x).at[index].add(rows, mode="promise_in_bounds")),
+    "put_max": direct(lambda x, index, rows: jnp.asarray(x).at[index].max(rows, mode="promise_in_bounds")),
+    "after": direct(lambda *values: lax.optimization_barrier(values)[0]),
+    "barrier": direct(lambda *values: lax.optimization_barrier(values)),
+    "solve": direct(jnp.linalg.solve),
+    "solve_triangular": lambda step, lower: partial(lax.linalg.triangular_solve, left_side=True, lower=lower),
+    "cholesky": direct(partial(jnp.linalg.cholesky, symmetrize_input=False)),
+    "slogdet": direct(jnp.linalg.slogdet),
+    "qr": direct(jnp.linalg.qr),
+    "eigh": direct(partial(jnp.linalg.eigh, symmetrize_input=False)),
+    "svd": direct(partial(jnp.linalg.svd, full_matrices=False)),
+    "fft": direct(lambda *parts: _parts(jnp.fft.fft(lax.complex(*parts)))),
+    "rfft": direct(lambda x: _parts(jnp.fft.rfft(x))),
+    "irfft": lambda step, n: lambda *parts: jnp.fft.irfft(lax.complex(*parts), n),
     "matmul": _matmul,
     "conv": xla_convolution(_conv),
     "conv_input": xla_convolution(lambda step, **a: lambda g, w: _adjoint(lambda x: _conv(step, **a)(x, w), step, g)),

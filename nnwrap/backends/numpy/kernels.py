@@ -8,7 +8,7 @@ from operator import itemgetter, methodcaller
 import numpy as np
 
 from nnwrap.backends.kernels import Factory, Kernel, branchless_where, direct, range_kernel, slices
-from nnwrap.backends.numpy import images, tuning
+from nnwrap.backends.numpy import images, linalg, tuning
 from nnwrap.compiler import Step
 from nnwrap.core.dtypes import FLOATS, INTEGERS, Array, to_numpy
 from nnwrap.graph import Node
@@ -109,16 +109,19 @@ def _put(step: Step) -> Kernel:
     return put
 
 
-def _put_add(step: Step) -> Kernel:
-    width = math.prod(step.outputs[0].shape[1:])
-    columns = np.arange(width)
+def _put_with(function: np.ufunc) -> Factory:
+    def factory(step: Step) -> Kernel:
+        width = math.prod(step.outputs[0].shape[1:])
+        columns = np.arange(width)
 
-    def put_add(x: Array, index: Array, rows: Array) -> Array:
-        x = np.ascontiguousarray(x) if step.reusable else x.copy()
-        np.add.at(x.reshape(-1), (index[:, None] * width + columns).ravel(), rows.ravel())  # fast only in 1-D
-        return x
+        def put(x: Array, index: Array, rows: Array) -> Array:
+            x = np.ascontiguousarray(x) if step.reusable else x.copy()
+            function.at(x.reshape(-1), (index[:, None] * width + columns).ravel(), rows.ravel())  # fast only in 1-D
+            return x
 
-    return put_add
+        return put
+
+    return factory
 
 
 def _norm(*arrays: Array) -> float:
@@ -173,7 +176,7 @@ def _adam(step: Step, beta1: float, beta2: float, epsilon: float, decay: float) 
 
 _SAME_NAME = (
     "add subtract multiply divide floor_divide power maximum minimum negative abs sqrt exp expm1 log log1p sin "
-    "cos tanh floor equal less less_equal logical_and logical_or logical_not"
+    "cos atan tanh floor equal less less_equal logical_and logical_or logical_not"
 )
 KERNELS: dict[str, Factory] = {
     **{name: _ufunc(getattr(np, name)) for name in _SAME_NAME.split()},
@@ -201,7 +204,11 @@ KERNELS: dict[str, Factory] = {
     "cumsum": lambda step, axis: lambda x: x.cumsum(axis),
     "take": lambda step, axis: lambda x, index: x.take(index, axis),
     "put": _put,
-    "put_add": _put_add,
+    "put_add": _put_with(np.add),
+    "put_max": _put_with(np.maximum),
+    "after": direct(lambda x, *_: x),
+    "cumprod": direct(lambda x: x.cumprod(-1)),
+    **linalg.KERNELS,
     "matmul": _matmul,
     **images.KERNELS,
     "in_range": _in_range,

@@ -18,3 +18,6 @@ ADAM_CHUNK = 2**15
 
 # About how many multiplications, values and calls the kernels get through in a second.
 MULTIPLICATIONS_PER_SECOND, VALUES_PER_SECOND, CALLS_PER_SECOND = 5e10, 1e9, 5e5
+
+
+TRIANGULAR_BLOCK = 64  # rows. Below this, a general solver's needless factoring costs less than more calls.

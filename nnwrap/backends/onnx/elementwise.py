@@ -100,3 +100,12 @@ def erf(g: Graph, node: Node, x: Value) -> Value:
     heights = g.op("Exp", g.op("Unsqueeze", x * x, [-1]) * g.constant(-((points + 1) ** 2) / 4))
     area = x * g.op("ReduceSum", heights * g.constant(weights / math.sqrt(math.pi)), [-1], keepdims=0)
     return g.op("Where", _less(g, 6, g.op("Abs", x)), g.op("Sign", x), area)  # beyond 6 it is exactly -1 or 1
+
+
+def atan(g: Graph, node: Node, x: Value) -> Value:
+    """The inverse tangent. ONNX Runtime has none in float64, where the angle that float32 misses is added."""
+    if x.dtype != "float64":
+        return g.op("Atan", x)
+    rough, x = g.op("Atan", x.cast("float32")).cast("float64"), g.op("Max", g.op("Min", x, 1e300), -1e300)
+    cosine, sine = g.op("Cos", rough), g.op("Sin", rough)
+    return rough + (x * cosine - sine) / (cosine + x * sine)

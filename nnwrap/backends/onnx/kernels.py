@@ -8,6 +8,7 @@ import numpy as np
 from nnwrap.backends.onnx import elementwise, images, reductions
 from nnwrap.backends.onnx.graph import Graph, Value
 from nnwrap.graph import Dims, Node
+from nnwrap.graph.dims import product
 from nnwrap.ops.loops import SCAN
 
 Kernel = Callable[..., Value | list[Value]]
@@ -44,6 +45,14 @@ def _normalize(g: Graph, node: Node, x: Value, *affine: Value, epsilon: float, *
     outputs = [g.result("LayerNormalization", x.dtype) for _ in range(count)]
     y, *statistics = g.node("LayerNormalization", [x - rough, *affine], outputs, epsilon=epsilon)
     return [y, statistics[0] + rough, statistics[1]] if statistics else [y]
+
+
+def _fft(g: Graph, node: Node, *parts: Value) -> list[Value]:
+    *batch, n = dims = node.outputs[0].dims
+    # In float64, since ONNX Runtime loses digits on lengths that are no power of two.
+    rows = [g.op("Reshape", x.cast("float64"), (product(batch), n, 1), allowzero=1) for x in parts]
+    z = g.op("DFT", g.op("Concat", *rows, axis=2))
+    return [g.op("Reshape", g.op("Slice", z, [i], [i + 1], [2]), dims, allowzero=1) for i in (0, 1)]
 
 
 _RENAMED = {"subtract": "Sub", "multiply": "Mul", "divide": "Div", "power": "Pow", "negative": "Neg"}
@@ -87,7 +96,11 @@ KERNELS: dict[str, Kernel] = {
     "cumsum": reductions.cumsum,
     "take": lambda g, node, x, index, axis: g.op("Gather", x, index, dtype=x.dtype, axis=axis),
     "put": lambda g, node, x, index, rows: g.op("ScatterND", x, g.op("Unsqueeze", index, [-1]), rows),
-    "put_add": reductions.put_add,
+    "put_add": partial(reductions.put_with, "add"),
+    "put_max": partial(reductions.put_with, "max"),
+    "atan": elementwise.atan,
+    "after": lambda g, node, x, *_: x,
+    "fft": _fft,
     "normalize": _normalize,
     "conv": images.conv,
     "conv_input": images.conv_input,

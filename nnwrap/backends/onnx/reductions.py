@@ -40,15 +40,15 @@ def cumsum(g: Graph, node: Node, x: Value, axis: int) -> Value:
     return g.op("CumSum", _widened(x, node.inputs[0].dims[axis]), g.size(axis))
 
 
-def put_add(g: Graph, node: Node, x: Value, index: Value, rows: Value) -> Value:
-    """`x` with each of `rows` added at its `index`.
+def put_with(reduction: str, g: Graph, node: Node, x: Value, index: Value, rows: Value) -> Value:
+    """`x` combined with each of `rows` at its `index`, by "add" or "max".
 
     ONNX Runtime's ScatterND works on rows in parallel, which is not safe for a repeated index.
     """
     dims = node.inputs[2].dims
     indices = g.op("Expand", g.op("Reshape", index, (dims[0], *[1] * (len(dims) - 1)), allowzero=1), dims)
     x, rows = _widened(x, dims[0]), _widened(rows, dims[0])
-    return g.op("ScatterElements", x, indices, rows, axis=0, reduction="add")
+    return g.op("ScatterElements", x, indices, rows, axis=0, reduction=reduction)
 
 
 def matmul(g: Graph, node: Node, a: Value, b: Value) -> Value:

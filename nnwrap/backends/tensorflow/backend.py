@@ -196,6 +196,11 @@ class TensorFlowBackend(XlaBackend[_Resource]):
                 tf.config.experimental.enable_tensor_float_32_execution(tf32)
                 tf.config.run_functions_eagerly(eagerly)
 
+    def steps_per_call(self, program: Program) -> int:
+        """One, if part of a step is faster outside XLA, which it cannot leave inside a loop."""
+        apart = self.gpu is None and any(map(runs_outside_xla, program.block.steps))
+        return 1 if apart else super().steps_per_call(program)
+
     def _in_parts(self, program: Program, values: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         *early, last = cut(program.block, runs_outside_xla)
         known: dict[Tensor, tf.Tensor] = dict(zip(program.block.inputs, values, strict=True))

@@ -1,6 +1,6 @@
 """TensorFlow's kernels. All of them are compiled by XLA."""
 
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -133,8 +133,21 @@ def _scatter(function: Kernel) -> Factory:
     return direct(scatter)
 
 
+def _barrier(*values: tf.Tensor) -> list[tf.Tensor]:
+    return [tf.ensure_shape(y, x.shape) for x, y in zip(values, xla.optimization_barrier(*values), strict=True)]
+
+
+def _svd(a: tf.Tensor) -> tuple[tf.Tensor, ...]:
+    s, u, v = tf.linalg.svd(a)
+    return u, s, tf.linalg.matrix_transpose(v)
+
+
+def _parts(z: tf.Tensor) -> tuple[tf.Tensor, ...]:
+    return tf.math.real(z), tf.math.imag(z)
+
+
 _SAME_NAME = (
-    "add subtract multiply abs sqrt exp expm1 log log1p sin cos tanh erf floor equal "
+    "add subtract multiply abs sqrt exp expm1 log log1p sin cos atan tanh erf erfc erfinv lgamma floor equal "
     "less less_equal logical_and logical_or logical_not"
 )
 KERNELS: dict[str, Factory] = {
@@ -169,6 +182,19 @@ KERNELS: dict[str, Factory] = {
     "take": lambda step, axis: lambda x, index: tf.gather(x, index, axis=axis),
     "put": _scatter(tf.tensor_scatter_nd_update),
     "put_add": _scatter(tf.tensor_scatter_nd_add),
+    "put_max": _scatter(tf.tensor_scatter_nd_max),
+    "after": direct(lambda *values: _barrier(*values)[0]),
+    "barrier": direct(_barrier),
+    "solve": direct(tf.linalg.solve),
+    "solve_triangular": lambda step, lower: partial(tf.linalg.triangular_solve, lower=lower),
+    "cholesky": direct(tf.linalg.cholesky),
+    "slogdet": direct(tf.linalg.slogdet),
+    "qr": direct(tf.linalg.qr),
+    "eigh": direct(tf.linalg.eigh),
+    "svd": direct(_svd),
+    "fft": direct(lambda *parts: _parts(tf.signal.fft(tf.complex(*parts)))),
+    "rfft": direct(lambda x: _parts(tf.signal.rfft(x))),
+    "irfft": lambda step, n: lambda *parts: tf.signal.irfft(tf.complex(*parts), [n]),
     "matmul": _matmul,
     "softmax": direct(tf.nn.softmax),
     "log_softmax": direct(tf.nn.log_softmax),

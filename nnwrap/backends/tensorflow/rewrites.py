@@ -1,4 +1,4 @@
-"""Which convolutions run on TensorFlow's own CPU kernels, and in what form."""
+"""Which steps run on TensorFlow's own CPU kernels, and in what form."""
 
 from collections.abc import Sequence
 
@@ -10,12 +10,15 @@ from nnwrap.compiler.schedule import Step, work
 from nnwrap.compiler.target import Device
 from nnwrap.graph import Node, Op, Tensor
 from nnwrap.ops.convolution import CONV, CONV_FILTER, CONV_INPUT, UNPADDED, without_padding
+from nnwrap.ops.linalg.factorizations import EIGH, SVD
 
 _unstrided = unstriding(FEW_CHANNELS)
 
 
 def runs_outside_xla(step: Step | Node) -> bool:
-    """Whether this is a large, plain convolution. On a CPU TensorFlow's own kernels are faster than XLA's."""
+    """Whether on a CPU TensorFlow's own kernel is faster than XLA's, as for a large, plain convolution."""
+    if step.op in (EIGH, SVD):  # XLA's Jacobi sweeps take 20 to 100 times as long
+        return True
     is_convolution = step.op in (CONV, CONV_INPUT, CONV_FILTER)
     plain = is_convolution and (step.attrs["groups"], step.attrs["dilation"]) == (1, (1, 1))
     return plain and step.outputs[0].dtype == "float32" and work(step) >= tuning.OWN_CONVOLUTION_WORK

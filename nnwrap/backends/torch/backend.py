@@ -10,7 +10,7 @@ import torch
 from nnwrap.backends.base import Runner, Started, State
 from nnwrap.backends.binding import EagerBackend
 from nnwrap.backends.convolutions import unstriding
-from nnwrap.backends.custom import has_custom_op
+from nnwrap.backends.custom import has_custom_op, has_op
 from nnwrap.backends.kernels import Kernel, Rewrite
 from nnwrap.backends.numpy.kernels import evaluate
 from nnwrap.backends.private import entry_point
@@ -24,6 +24,7 @@ from nnwrap.compiler.commit import conditional
 from nnwrap.core.dtypes import Array, to_numpy
 from nnwrap.graph import Op, Tensor, Variable
 from nnwrap.ops.convolution import CONV, CONV_FILTER, CONV_INPUT
+from nnwrap.ops.linalg.factorizations import FACTORIZATIONS
 from nnwrap.ops.loops import SCAN
 
 
@@ -98,7 +99,8 @@ class TorchBackend(EagerBackend[torch.Tensor]):
         written, variables, n = program.written, program.written + program.read, len(program.written)
         own = not has_custom_op(program.block.steps)  # a user's kernel may wait, or use autograd
         if self.cuda:
-            graphed = GraphedProgram(function, n, self.cuda, self.precision, capturable=own)
+            waits = has_op(program.block.steps, FACTORIZATIONS.__contains__)  # for their solvers' status
+            graphed = GraphedProgram(function, n, self.cuda, self.precision, capturable=own and not waits)
 
             def start(state: State, feeds: Sequence[Array]) -> Started:
                 wait, outputs = graphed([state[variable] for variable in variables], [*map(_from_host, feeds)])

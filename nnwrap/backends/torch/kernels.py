@@ -8,7 +8,7 @@ from operator import itemgetter, methodcaller
 import torch
 
 from nnwrap.backends.kernels import Factory, Kernel, branchless_where, direct, slices
-from nnwrap.backends.torch import attention, fused, images, lstm, multiply_add, normalization, tuning
+from nnwrap.backends.torch import attention, fused, images, linalg, lstm, multiply_add, normalization, tuning
 from nnwrap.compiler import Step
 from nnwrap.core.dtypes import FLOATS, INTEGERS, to_numpy
 
@@ -38,6 +38,10 @@ def _where(step: Step) -> Kernel:
 
 def _table(step: Step, method: Kernel) -> Kernel:
     return method if step.reusable else lambda x, *rest: method(x.clone(memory_format=torch.contiguous_format), *rest)
+
+
+def _put_max(x: torch.Tensor, index: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
+    return x.contiguous().scatter_reduce(0, index.reshape(-1, *[1] * (x.ndim - 1)).expand(rows.shape), rows, "amax")
 
 
 def _cast(step: Step, dtype: str) -> Kernel:
@@ -99,7 +103,7 @@ def _pad(step: Step, padding: Sequence[tuple[int, int]], value: float) -> Kernel
 
 _SAME_NAME = (
     "add subtract multiply divide floor_divide maximum minimum negative abs sqrt exp expm1 log log1p sin cos "
-    "tanh erf floor less less_equal logical_and logical_or logical_not relu sigmoid"
+    "atan tanh erf erfc erfinv lgamma floor less less_equal logical_and logical_or logical_not relu sigmoid"
 )
 _RENAMED = {"modulo": "remainder", "power": "pow", "equal": "eq", "xor": "bitwise_xor"}
 KERNELS: dict[str, Factory] = {
@@ -127,6 +131,10 @@ KERNELS: dict[str, Factory] = {
     "take": _take,
     "put": lambda step: _table(step, lambda x, index, rows: x.index_copy_(0, index, rows)),
     "put_add": lambda step: _table(step, lambda x, index, rows: x.index_add_(0, index, rows)),
+    "put_max": direct(_put_max),
+    "after": direct(lambda x, *_: x),
+    "cumprod": direct(lambda x: x.cumprod(-1)),
+    **linalg.KERNELS,
     **multiply_add.KERNELS,
     **fused.KERNELS,
     **normalization.KERNELS,

@@ -6,6 +6,7 @@ from nnwrap import ops
 from nnwrap.graph import Node, Op, Size, Tensor
 from nnwrap.graph.dims import is_open
 from nnwrap.ops import base, random, shapes
+from nnwrap.ops.arrays.searching import PUT_MAX
 from nnwrap.ops.indexing import PUT_ADD, TAKE
 from nnwrap.ops.scatter import PUT
 from nnwrap.transforms.padding.bucket import Bucket, along, repeats_along, resized
@@ -136,5 +137,6 @@ MOVES: dict[Op, Move] = {
     shapes.CONCAT: _concat,
     PUT: _put,
     PUT_ADD: _put,
+    PUT_MAX: _put,
     random.RANDOM_BITS: _random_bits,
 }

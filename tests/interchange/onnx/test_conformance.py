@@ -6,7 +6,7 @@ import pytest
 import nnwrap as nn
 from nnwrap import ops
 from nnwrap.core import dtypes
-from nnwrap.ops.linalg import MATMUL
+from nnwrap.ops.products import MATMUL
 from tests.interchange.onnx.session import OnnxSession
 from tests.ops import references as ref
 from tests.ops import test_edges as edges

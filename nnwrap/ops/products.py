@@ -41,7 +41,14 @@ def _multiplications(y: Tensor, a: Tensor, *_: Tensor) -> int:
 
 
 # Floats or int64, of one rank and one batch shape.
-MATMUL = Op("matmul", _matmul_spec, _matmul_gradient, axes=_matmul_axes, multiplications=_multiplications)
+MATMUL = Op(
+    "matmul",
+    _matmul_spec,
+    _matmul_gradient,
+    axes=_matmul_axes,
+    batched=base.same_attrs,
+    multiplications=_multiplications,
+)
 LINEAR = Op(
     "linear",
     _matmul_spec,

@@ -1,0 +1,1 @@
+"""NumPy's vocabulary, composed from the core ops. Names, positional arguments and results are NumPy's."""
