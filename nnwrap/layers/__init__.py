@@ -19,6 +19,7 @@ from nnwrap.layers.attention import MultiHeadAttention
 from nnwrap.layers.blocks import Block, Repeat, Residual, Reuse
 from nnwrap.layers.convolution import Conv1D, Conv1DTranspose, Conv2D, Conv2DTranspose
 from nnwrap.layers.dense import Dense, Embedding, PositionEmbedding
+from nnwrap.layers.dropping import SpatialDropout, StochasticDepth
 from nnwrap.layers.expression import Anonymous
 from nnwrap.layers.layer import Layer
 from nnwrap.layers.normalization import (
@@ -46,15 +47,22 @@ from nnwrap.layers.plain import (
     TrueDiv,
 )
 from nnwrap.layers.pooling import (
+    AdaptiveAveragePool,
+    AdaptiveMaxPool,
     AveragePool1D,
     AveragePool2D,
+    AveragePool3D,
     GlobalAveragePool,
     GlobalMaxPool,
     MaxPool1D,
     MaxPool2D,
+    MaxPool3D,
     UpSampling2D,
 )
 from nnwrap.layers.recurrent import GRU, LSTM, RNN
+from nnwrap.layers.resizing import Resize
+from nnwrap.layers.spectral import SpectralNormalization
+from nnwrap.layers.volumes import Conv3D, Conv3DTranspose
 
 __all__ = [
     "ELU",
@@ -66,10 +74,13 @@ __all__ = [
     "RNN",
     "SELU",
     "Activation",
+    "AdaptiveAveragePool",
+    "AdaptiveMaxPool",
     "Add",
     "Anonymous",
     "AveragePool1D",
     "AveragePool2D",
+    "AveragePool3D",
     "BatchNormalization",
     "Block",
     "Concat",
@@ -77,6 +88,8 @@ __all__ = [
     "Conv1DTranspose",
     "Conv2D",
     "Conv2DTranspose",
+    "Conv3D",
+    "Conv3DTranspose",
     "Dense",
     "Dropout",
     "Embedding",
@@ -94,6 +107,7 @@ __all__ = [
     "LogSoftmax",
     "MaxPool1D",
     "MaxPool2D",
+    "MaxPool3D",
     "Mish",
     "MultiHeadAttention",
     "Multiply",
@@ -106,11 +120,15 @@ __all__ = [
     "Repeat",
     "Reshape",
     "Residual",
+    "Resize",
     "Reuse",
     "SiLU",
     "Sigmoid",
     "Softmax",
     "Softplus",
+    "SpatialDropout",
+    "SpectralNormalization",
+    "StochasticDepth",
     "Tanh",
     "TrueDiv",
     "UpSampling2D",

@@ -1,4 +1,4 @@
-"""Layers that shrink or enlarge images and sequences."""
+"""Layers that shrink or enlarge sequences, images and volumes by windows."""
 
 from collections.abc import Callable
 from typing import ClassVar, Literal
@@ -10,12 +10,14 @@ from nnwrap.graph import Tensor
 from nnwrap.graph.dims import unify
 from nnwrap.layers.layer import as_mask
 from nnwrap.layers.layouts import Layout
-from nnwrap.layers.spatial import Margin, Padding, Pair, SpatialLayer
+from nnwrap.layers.spatial import Margin, Padding, Pair, SpatialLayer, Triple, VolumePadding
 from nnwrap.ops import windows
+from nnwrap.ops.adaptive_pooling import adaptive_avg_pool, adaptive_max_pool
 from nnwrap.ops.resize import BILINEAR
+from nnwrap.ops.volumes import avg_pool3d, max_pool3d
 
 
-def _average_layout(padding: Padding) -> Layout:
+def _average_layout(padding: Padding | VolumePadding) -> Layout:
     padded = padding not in ("valid", 0)
     return Layout({}, cautions=["padding is left out of the mean, as with count_include_pad=False"] if padded else [])
 
@@ -83,6 +85,68 @@ class AveragePool1D(_Pool1D, aliases=("AvgPool1D",)):
         return _average_layout(self.padding)
 
 
+class _Pool3D(SpatialLayer):
+    pool: ClassVar[Callable[..., Tensor]]
+    pool_size: Triple = 2
+    strides: Triple | None = None
+    padding: VolumePadding = "valid"
+
+    def build(self, x: Tensor) -> Tensor:
+        """(batch, depth, height, width, channels) to a smaller volume, or channels first under NCHW."""
+        self.channel_axis()
+        return type(self).pool(x, self.pool_size, self.strides, self.padding, self.data_format)
+
+
+class MaxPool3D(_Pool3D):
+    """The largest value in each window of a volume. `strides` defaults to `pool_size`."""
+
+    pool = max_pool3d
+
+
+class AveragePool3D(_Pool3D, aliases=("AvgPool3D",)):
+    """The mean of each window of a volume, padding left out. `strides` defaults to `pool_size`."""
+
+    pool = avg_pool3d
+
+    def torch_layout(self) -> Layout:
+        """It has no parameters, but PyTorch counts padding in the mean."""
+        return _average_layout(self.padding)
+
+
+def _for_each_rank(*names: str) -> tuple[str, ...]:
+    return tuple(f"{name}{rank}D" for name in names for rank in (1, 2, 3))
+
+
+class _AdaptivePool(SpatialLayer):
+    pool: ClassVar[Callable[..., Tensor]]
+    size: Count | list[Count | None]
+
+    def build(self, x: Tensor) -> Tensor:
+        """(batch, ..., channels) to (batch, *size, channels), or channels first under NCHW."""
+        self.channel_axis()
+        return type(self).pool(x, self.size, self.data_format)
+
+
+class AdaptiveAveragePool(
+    _AdaptivePool, aliases=("AdaptiveAvgPool", *_for_each_rank("AdaptiveAveragePool", "AdaptiveAvgPool"))
+):
+    """The means of windows that cut sequences, images or volumes into `size` parts, whatever their own size.
+
+    `size` is one number, or one for each axis; null keeps an axis as it is. The windows are PyTorch's.
+    """
+
+    pool = adaptive_avg_pool
+
+
+class AdaptiveMaxPool(_AdaptivePool, aliases=_for_each_rank("AdaptiveMaxPool")):
+    """The largest values of windows that cut sequences, images or volumes into `size` parts, whatever their own size.
+
+    `size` is one number, or one for each axis; null keeps an axis as it is. The windows are PyTorch's.
+    """
+
+    pool = adaptive_max_pool
+
+
 class _GlobalPool(SpatialLayer):
     def _prepared(self, x: Tensor, mask: Tensor | None) -> tuple[Tensor, list[int], Tensor | None]:
         if x.n_dim < 3:
@@ -96,7 +160,7 @@ class _GlobalPool(SpatialLayer):
         return x, list(range(1, x.n_dim - 1)), None if mask is None else as_mask(mask, x)[..., None]
 
 
-class GlobalAveragePool(_GlobalPool, aliases=("GlobalAveragePool1D", "GlobalAveragePool2D")):
+class GlobalAveragePool(_GlobalPool, aliases=_for_each_rank("GlobalAveragePool")):
     """The mean of each channel over all positions, or over those where the input `mask` is true."""
 
     def build(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
@@ -108,7 +172,7 @@ class GlobalAveragePool(_GlobalPool, aliases=("GlobalAveragePool1D", "GlobalAver
         return ops.base.widened(lambda x: ops.reduce_sum(ops.where(kept, x, 0), axes) / count, x)
 
 
-class GlobalMaxPool(_GlobalPool, aliases=("GlobalMaxPool1D", "GlobalMaxPool2D")):
+class GlobalMaxPool(_GlobalPool, aliases=_for_each_rank("GlobalMaxPool")):
     """The largest value of each channel over all positions, or over those where the input `mask` is true."""
 
     def build(self, x: Tensor, mask: Tensor | None = None) -> Tensor:

@@ -1,4 +1,4 @@
-"""What layers on images and sequences share: where their channels are."""
+"""What layers on sequences, images and volumes share: where their channels are."""
 
 from dataclasses import KW_ONLY
 from typing import Literal
@@ -12,6 +12,8 @@ Format = Literal["NHWC", "NCHW"]
 Pair = Count | tuple[Count, Count]
 Margin = Index | tuple[Index, Index]
 Padding = Literal["valid", "same", "half", "full"] | Index | tuple[Margin, Margin]
+Triple = Count | tuple[Count, Count, Count]
+VolumePadding = Literal["valid", "same", "full"] | Index | tuple[Margin, Margin, Margin]
 
 
 class SpatialLayer(Layer, abstract=True):

@@ -17,25 +17,37 @@ Pair = tuple[int, int]
 Sizes = int | Sequence[int]
 
 
-PaddingLike = str | int | Sequence[int | Sequence[int]]  # valid, same, full, a number, two numbers or two pairs
+PaddingLike = str | int | Sequence[int | Sequence[Size]]  # valid, same, full, a number, or a number or pair per axis
+
+
+_COUNTS = {2: "two", 3: "three"}
+
+
+def per_axis(value: Sizes, what: str, rank: int) -> tuple[int, ...]:
+    """One whole number for all `rank` axes, or one for each."""
+    values = list(value) if isinstance(value, Sequence) else [value] * rank
+    if len(values) != rank:
+        raise ShapeError(f"{what} must be one number or {_COUNTS[rank]}, got {value}")
+    return tuple(base.whole(each, what, 1) for each in values)
 
 
 def pair(value: Sizes, what: str) -> Pair:
     """One whole number for both axes, or one for each."""
-    values = list(value) if isinstance(value, Sequence) else [value] * 2
-    if len(values) != 2:
-        raise ShapeError(f"{what} must be one number or two, got {value}")
-    return base.whole(values[0], what, 1), base.whole(values[1], what, 1)
+    first, second = per_axis(value, what, 2)
+    return first, second
 
 
-def spans(window: Dims, dilation: Pair) -> list[Size]:
+def spans(window: Dims, dilation: Sequence[int]) -> list[Size]:
     """How far a dilated window reaches along each axis."""
     return [(size - 1) * gap + 1 for size, gap in zip(window, dilation, strict=True)]
 
 
-def margins(padding: PaddingLike, size: Dims, window: Dims, strides: Pair, dilation: Pair = (1, 1)) -> Padding:
-    """((top, bottom), (left, right)) for valid, same, full, a number, two numbers or two pairs."""
-    reach = spans(window, dilation)
+def margins(
+    padding: PaddingLike, size: Dims, window: Dims, strides: Sequence[int], dilation: Sequence[int] | None = None
+) -> Padding:
+    """(before, after) on each axis of `size`, for valid, same, full, a number, or a number or pair for each axis."""
+    rank = len(size)
+    reach = spans(window, dilation or [1] * rank)
     word = padding.lower() if isinstance(padding, str) else None
     if word == "same":  # the output is ceil(size / stride), and an odd cell goes at the end
         axes = zip(size, reach, strides, strict=True)
@@ -43,14 +55,17 @@ def margins(padding: PaddingLike, size: Dims, window: Dims, strides: Pair, dilat
         return tuple((total // 2, total - total // 2) for total in totals)
     if word in ("valid", "full"):
         return tuple((k - 1, k - 1) if word == "full" else (0, 0) for k in reach)
-    given = [] if word else padding if isinstance(padding, Sequence) else [padding] * 2
+    given = [] if word else padding if isinstance(padding, Sequence) else [padding] * rank
     pairs: Any = tuple(base.sizes(each if isinstance(each, Sequence) else [each] * 2) for each in given)
-    if [len(each) for each in pairs] != [2, 2]:
-        raise ShapeError(f"padding must be valid, same, full, a number, two numbers or two pairs; got {padding!r}")
+    if [len(each) for each in pairs] != [2] * rank:
+        n = _COUNTS[rank]
+        raise ShapeError(f"padding must be valid, same, full, a number, {n} numbers or {n} pairs; got {padding!r}")
     return pairs  # type: ignore[no-any-return]
 
 
-def positions(size: Dims, window: Dims, strides: Pair, dilation: Pair, padding: Padding = ((0, 0),) * 2) -> Dims:
+def positions(
+    size: Dims, window: Dims, strides: Sequence[int], dilation: Sequence[int], padding: Padding = ((0, 0),) * 2
+) -> Dims:
     """How many times a window fits along each axis."""
     room = [n + sum(ends) - k for n, ends, k in zip(size, padding, spans(window, dilation), strict=True)]
     if any(isinstance(extra, int) and extra < 0 for extra in room):
@@ -62,7 +77,7 @@ def positions(size: Dims, window: Dims, strides: Pair, dilation: Pair, padding: 
 
 
 def around(padding: Padding) -> Padding:
-    """The margins of all four axes."""
+    """The margins of all axes: none for the batch and the channels."""
     return ((0, 0), *padding, (0, 0))
 
 
@@ -122,6 +137,13 @@ def image(x: Operand, data_format: str | None) -> Tensor:
     return shapes.move_axis(tensor, axis, -1)
 
 
+def channels_last(x: Tensor, data_format: str | None) -> Tensor:
+    """Sequences, images or volumes with their channels last."""
+    if x.n_dim < 3:
+        raise ShapeError(f"expected sequences, images or volumes, of three or more axes; got shape {x.dims}")
+    return shapes.move_axis(x, channel_axis(data_format), -1)
+
+
 def restored(y: Tensor, data_format: str | None, name: str | None) -> Tensor:
-    """The inverse of `image`."""
+    """The inverse of `image` and `channels_last`."""
     return shapes.move_axis(y, -1, channel_axis(data_format), name)

@@ -15,6 +15,7 @@ VECTORS = (None, 6)
 SEQUENCES = (None, 5, 4)
 IMAGES = (None, 6, 5, 4)  # sizes that differ, so that swapped axes show
 CHANNELS_FIRST = (None, 4, 6, 5)
+VOLUMES = (None, 4, 5, 3, 2)
 NCHW = {"data_format": "NCHW"}
 IDS = np.array([[0, 3, 3, 1], [6, 2, 0, 0], [5, 4, 1, 3]])
 MASK = np.array([[1, 1, 1, 1, 1], [1, 1, 1, 0, 0], [1, 0, 0, 0, 0]], bool)
@@ -64,19 +65,26 @@ CASES = {
     "Conv2DTranspose-NCHW": _of(
         L.Conv2DTranspose, CHANNELS_FIRST, 2, 3, n_outputs=6, strides=(2, 1), padding=1, dilation=2, groups=2, **NCHW
     ),
+    "Conv3D": _of(L.Conv3D, VOLUMES, 3, (2, 3, 1), (2, 1, 2), 1, (1, 2, 1)),
+    "Conv3DTranspose": _of(L.Conv3DTranspose, VOLUMES, 4, (2, 1, 3), (2, 1, 1), (0, 0, 1), groups=2),
     # Pooling
+    "AdaptiveAveragePool": _of(L.AdaptiveAveragePool, IMAGES, [4, 1]),
+    "AdaptiveMaxPool": _of(L.AdaptiveMaxPool, SEQUENCES, 3),
     "AveragePool1D": _of(L.AveragePool1D, SEQUENCES, 3, 2, "same"),
     "AveragePool2D": _of(L.AveragePool2D, IMAGES, 3, 2, "same"),
     "AveragePool2D-NCHW": _of(L.AveragePool2D, CHANNELS_FIRST, (2, 3), **NCHW),
+    "AveragePool3D": _of(L.AveragePool3D, VOLUMES, (3, 2, 1), 2, (1, 0, 0)),
     "MaxPool1D": _of(L.MaxPool1D, SEQUENCES),
     "MaxPool2D": _of(L.MaxPool2D, IMAGES),
     "MaxPool2D-NCHW": _of(L.MaxPool2D, CHANNELS_FIRST, 3, 2, 1, **NCHW),
+    "MaxPool3D": _of(L.MaxPool3D, VOLUMES),
     "GlobalAveragePool": _of(L.GlobalAveragePool, CHANNELS_FIRST, **NCHW),
     "GlobalAveragePool-masked": _of(L.GlobalAveragePool, MASKED),
     "GlobalMaxPool": _of(L.GlobalMaxPool, IMAGES),
     "GlobalMaxPool-masked": _of(L.GlobalMaxPool, MASKED),
     "UpSampling2D": _of(L.UpSampling2D, IMAGES, (2, 3)),
     "UpSampling2D-bilinear": _of(L.UpSampling2D, CHANNELS_FIRST, (3, 2), "bilinear", **NCHW),
+    "Resize": _of(L.Resize, IMAGES, [2, 7], antialias=True),
     # Normalization
     "BatchNormalization": _of(L.BatchNormalization, IMAGES),
     "BatchNormalization-NCHW": _of(L.BatchNormalization, CHANNELS_FIRST, **NCHW),
@@ -86,6 +94,8 @@ CASES = {
     "LayerNormalization": _of(L.LayerNormalization, SEQUENCES),
     "ObservationNormalization": _of(L.ObservationNormalization, VECTORS, clip=1.5),
     "RMSNormalization": _of(L.RMSNormalization, SEQUENCES),
+    # With one output the power iteration is exact at once, so the gradient that skips it is the true slope.
+    "SpectralNormalization": Case(lambda: L.SpectralNormalization(L.Dense(1)), VECTORS),
     # Shapes, merging and noise
     "Add": _of(L.Add, [SEQUENCES, SEQUENCES, (None, 1, 4)]),
     "Concat": _of(L.Concat, [SEQUENCES, (None, 2, 4)], 1),
@@ -99,6 +109,8 @@ CASES = {
     "OneHot": _of(L.OneHot, IDS, 7, 0.9, 0.1),
     "Permute": _of(L.Permute, SEQUENCES, [0, 2, 1]),
     "Reshape": _of(L.Reshape, IMAGES, [None, -1, 10]),
+    "SpatialDropout": _of(L.SpatialDropout, IMAGES, 0.3),
+    "StochasticDepth": _of(L.StochasticDepth, SEQUENCES, 0.3),
     "TrueDiv": _of(L.TrueDiv, (IDS * 40).astype("uint8"), 255),
     # Recurrent layers
     "GRU": _of(L.GRU, MASKED, 3, return_sequences=True),

@@ -66,6 +66,11 @@ def same_average(x):
     return F.avg_pool2d(x, 3, 2, (0, 1), ceil_mode=True, count_include_pad=False)
 
 
+def spectral_dense(x, p):
+    weight = p["Dense/weight"].T
+    return F.linear(x, weight / (p["Dense/weight_u"] @ weight @ p["Dense/weight_v"]), p["Dense/bias"])
+
+
 REFERENCES = {
     "Activation": lambda x, p: F.gelu(x, approximate="tanh"),
     "ELU": lambda x, p: F.elu(x, 0.7),
@@ -95,18 +100,27 @@ REFERENCES = {
     "Conv2D-NCHW": lambda x, p: F.conv2d(F.pad(x, (2, 1, 1, 0)), filters(p), p["bias"], dilation=(2, 1), groups=2),
     "Conv2DTranspose": lambda x, p: last(F.conv_transpose2d(first(x), filters(p), p["bias"], 2))[:, :12],
     "Conv2DTranspose-NCHW": lambda x, p: F.conv_transpose2d(x, filters(p), p["bias"], (2, 1), 1, 0, 2, 2),
+    "Conv3D": lambda x, p: last(F.conv3d(first(x), filters(p), p["bias"], (2, 1, 2), 1, (1, 2, 1))),
+    "Conv3DTranspose": lambda x, p: last(
+        F.conv_transpose3d(first(x), filters(p), p["bias"], (2, 1, 1), (0, 0, 1), groups=2)
+    ),
+    "AdaptiveAveragePool": lambda x, p: last(F.adaptive_avg_pool2d(first(x), (4, 1))),
+    "AdaptiveMaxPool": lambda x, p: last(F.adaptive_max_pool1d(first(x), 3)),
     "AveragePool1D": lambda x, p: last(F.avg_pool1d(first(x), 3, 2, 1, count_include_pad=False)),
     "AveragePool2D": lambda x, p: last(same_average(first(x))),
     "AveragePool2D-NCHW": lambda x, p: F.avg_pool2d(x, (2, 3)),
+    "AveragePool3D": lambda x, p: last(F.avg_pool3d(first(x), (3, 2, 1), 2, (1, 0, 0), count_include_pad=False)),
     "MaxPool1D": lambda x, p: last(F.max_pool1d(first(x), 2)),
     "MaxPool2D": lambda x, p: last(F.max_pool2d(first(x), 2)),
     "MaxPool2D-NCHW": lambda x, p: F.max_pool2d(x, 3, 2, 1),
+    "MaxPool3D": lambda x, p: last(F.max_pool3d(first(x), 2)),
     "GlobalAveragePool": lambda x, p: F.adaptive_avg_pool2d(x, 1).flatten(1),
     "GlobalAveragePool-masked": lambda x, mask, p: torch.stack([a[b].mean(0) for a, b in zip(x, mask, strict=True)]),
     "GlobalMaxPool": lambda x, p: F.adaptive_max_pool2d(first(x), 1).flatten(1),
     "GlobalMaxPool-masked": lambda x, mask, p: torch.stack([a[b].amax(0) for a, b in zip(x, mask, strict=True)]),
     "UpSampling2D": lambda x, p: last(F.interpolate(first(x), scale_factor=(2, 3))),
     "UpSampling2D-bilinear": lambda x, p: F.interpolate(x, scale_factor=(3, 2), mode="bilinear"),
+    "Resize": lambda x, p: last(F.interpolate(first(x), (2, 7), mode="bilinear", antialias=True)),
     "BatchNormalization": lambda x, p: last(batch_norm(first(x), p)),
     "BatchNormalization-NCHW": batch_norm,
     "GroupNormalization": lambda x, p: last(F.group_norm(first(x), 2, p["scale"], p["offset"])),
@@ -115,6 +129,7 @@ REFERENCES = {
     "LayerNormalization": lambda x, p: F.layer_norm(x, [4], p["scale"], p["offset"]),
     "ObservationNormalization": lambda x, p: F.batch_norm(x, p["mean"], p["var"]).clamp(-1.5, 1.5),
     "RMSNormalization": lambda x, p: F.rms_norm(x, [4], p["scale"], 1e-5),
+    "SpectralNormalization": spectral_dense,
     "Add": lambda a, b, c, p: a + b + c,
     "Concat": lambda a, b, p: torch.cat([a, b], 1),
     "Dropout": lambda x, p: F.dropout(x, 0.3, training=False),
@@ -127,6 +142,8 @@ REFERENCES = {
     "OneHot": lambda ids, p: F.one_hot(ids, 7).double() * 0.8 + 0.1,
     "Permute": lambda x, p: x.permute(0, 2, 1),
     "Reshape": lambda x, p: x.reshape(3, 12, 10),
+    "SpatialDropout": lambda x, p: last(F.dropout2d(first(x), 0.3, training=False)),
+    "StochasticDepth": lambda x, p: x,
     "TrueDiv": lambda x, p: x.double() / 255,
     "GRU": lambda x, mask, p: recurrent(torch.nn.GRU, x, p)[0] * mask[..., None],
     "LSTM": lambda x, p: torch.cat(list(recurrent(torch.nn.LSTM, x, p, both=True)[1][0]), -1),
