@@ -5,9 +5,10 @@ The planes of a volume join the batch, so each backend's fast 2-D kernels do nea
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 from nnwrap.errors import ShapeError
-from nnwrap.graph import Dims, Size, Tensor
+from nnwrap.graph import Dims, Op, Size, Spec, Tensor
 from nnwrap.graph.dims import unify
 from nnwrap.ops import base, shapes, windows
 from nnwrap.ops.autodiff import gradients
@@ -24,6 +25,15 @@ def volume(x: Operand, data_format: str | None) -> Tensor:
         layout = "channels, depth, height, width" if axis == 1 else "depth, height, width, channels"
         raise ShapeError(f"expected volumes of shape (batch, {layout}), got shape {tensor.dims}")
     return shapes.move_axis(tensor, axis, -1)
+
+
+def _fitting_spec(x: Tensor, **attrs: Any) -> Spec:
+    windows.positions(x.dims[1:4], **attrs)  # which refuses a window that is too large
+    return x.spec
+
+
+# Its input. It is an op of its own so that a size that is known only at the call gets the same error.
+_FITTING = Op("window_fits", _fitting_spec, lambda g, y, x, **_: [g], lambda x, **_: base.identity(x))
 
 
 def _on_planes(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
@@ -48,6 +58,7 @@ def _convolved(
     if x.shape[4] not in (None, n_in * groups) or n_out % groups:
         raise ShapeError(f"filters of shape {filters.dims} in {groups} group(s) do not fit {x.dims[4]} channels")
     ends = windows.margins(padding, x.dims[1:4], tuple(window), strides, dilation)
+    x = _FITTING(x, window=tuple(window), strides=strides, dilation=dilation, padding=ends)
     depth = windows.positions(x.dims[1:4], tuple(window), strides, dilation, ends)[0]
     x, shape = shapes.pad_axis(x, 1, *ends[0]), shapes.with_size(x.dims, 1, depth)
     met = [shapes.sliced(x, (0, k * dilation[0], 0, 0, 0), shape, (1, strides[0], 1, 1, 1)) for k in range(window[0])]
@@ -137,6 +148,7 @@ def _pooled(
     ends = windows.margins(padding, x.dims[1:4], window, steps)
     if any(isinstance(n, int) and n >= k for margin, k in zip(ends, window, strict=True) for n in margin):
         raise ShapeError(f"padding {padding} must be smaller than the window {window}")
+    x = _FITTING(x, window=window, strides=steps, dilation=(1, 1, 1), padding=ends)
     output_size = windows.positions(x.dims[1:4], window, steps, (1, 1, 1), ends)
     x = _on_planes(lambda images: pool2d(images, window[1:], steps[1:], ends[1:], "NHWC"), x)
     batch, depth, height, width, channels = x.dims

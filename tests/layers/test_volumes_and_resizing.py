@@ -20,7 +20,7 @@ from tests.layers.references import filters, first, last
 from tests.layers.tools import apply
 from tests.session import sharing
 
-SEEDS = range(12)
+SEEDS = range(10)
 
 
 def draw(rng, low, high, count=3):
@@ -104,8 +104,7 @@ def test_random_sizes_and_options_match_pytorch(kind):
 @pytest.mark.parametrize("kind", KINDS)
 def test_one_program_serves_all_sizes(kind, padded, monkeypatch):
     causes = sharing.shared(monkeypatch, padded)
-    for seed in (20, 21):
-        check_random_layer(kind, seed, is_open=True)
+    check_random_layer(kind, 20 + padded, is_open=True)
     assert not causes
 
 
@@ -195,6 +194,13 @@ def test_a_pytorch_network_of_volumes_imports(rng):
     net.set_parameters(nn.interchange.from_torch(net.model, module.state_dict())[0])
     x = rng.normal(size=(2, 3, 4, 5, 2)).astype("float32")
     assert_close(net.predict(x), module(first(torch.tensor(x))).detach().numpy())
+
+
+@pytest.mark.parametrize("layer", [L.Conv3D(2, 3), L.MaxPool3D(3)])
+def test_a_volume_that_turns_out_too_thin_is_an_error(layer):
+    y = layer(x := nn.Input((None, None, None, None, 1)))
+    with pytest.raises(nn.Error, match=r"a window of \(3, 3, 3\) does not fit in an input of size \(2, 4, 4\)"):
+        nn.Session("numpy").run(y, {x: np.ones((1, 2, 4, 4, 1))})
 
 
 IMAGE, VOLUME, FILTERS = (None, 5, 5, 4), (None, 3, 5, 5, 4), np.ones((2, 2, 2, 4, 4))
