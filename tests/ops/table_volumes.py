@@ -19,14 +19,15 @@ def native(function, *args, **options):
     return reference
 
 
+# Only adaptive_max_pool has a gradient rule of its own. tests/layers checks the gradients of the rest.
 # fmt: off
 add = rows("images")
-add("conv3d", conv3d, native(F.conv3d), real(2, 3, 2, 2, 2), real(2, 1, 2, 2, 3), order=1)
+add("conv3d", conv3d, native(F.conv3d), real(2, 3, 2, 2, 2), real(2, 1, 2, 2, 3), order=0)
 add("conv3d_transpose", lambda x, w: conv3d_transpose(x, w, (2, 1, 1)), native(F.conv_transpose3d, stride=(2, 1, 1)),
     real(1, 2, 1, 2, 2), real(2, 2, 1, 2, 2), order=0)
 add("max_pool3d", max_pool3d, native(F.max_pool3d, 2), real(1, 4, 2, 3, 1), order=0)
 add("avg_pool3d", avg_pool3d, native(F.avg_pool3d, 2), real(1, 4, 2, 3, 1), order=0)
 add("adaptive_avg_pool", lambda x: adaptive_avg_pool(x, 2), native(F.adaptive_avg_pool1d, 2), real(2, 5, 1), order=0)
 add("adaptive_max_pool", lambda x: adaptive_max_pool(x, 2), native(F.adaptive_max_pool1d, 2), real(2, 5, 2))
-add("resize", lambda x: resize(x, 5), native(F.interpolate, 5, mode="linear"), real(2, 3, 2), order=1)
+add("resize", lambda x: resize(x, 5), native(F.interpolate, 5, mode="linear"), real(2, 3, 2), order=0)
 # fmt: on
