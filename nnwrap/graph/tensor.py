@@ -198,11 +198,13 @@ class Tensor:
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> dtypes.Array:
         return np.asarray(self.numpy(), dtype)
 
-    all, any, argmax, argmin, astype = map(_method, ("all", "any", "argmax", "argmin", "astype"))
-    clip, cumprod, cumsum, diagonal, dot = map(_method, ("clip", "cumprod", "cumsum", "diagonal", "dot"))
-    flatten, max, mean, min, prod, ravel = map(_method, ("flatten", "max", "mean", "min", "prod", "ravel"))
-    repeat, reshape, round, squeeze, std = map(_method, ("repeat", "reshape", "round", "squeeze", "std"))
-    sum, swapaxes, take, trace, transpose, var = map(_method, ("sum", "swapaxes", "take", "trace", "transpose", "var"))
+    all, any, argmax, argmin = _method("all"), _method("any"), _method("argmax"), _method("argmin")
+    astype, clip, cumprod, cumsum = _method("astype"), _method("clip"), _method("cumprod"), _method("cumsum")
+    diagonal, dot, flatten, max = _method("diagonal"), _method("dot"), _method("flatten"), _method("max")
+    mean, min, prod, ravel = _method("mean"), _method("min"), _method("prod"), _method("ravel")
+    repeat, reshape, round, std = _method("repeat"), _method("reshape"), _method("round"), _method("std")
+    squeeze, sum, swapaxes, take = _method("squeeze"), _method("sum"), _method("swapaxes"), _method("take")
+    trace, transpose, var = _method("trace"), _method("transpose"), _method("var")
 
     __add__, __radd__ = _operator("add"), _operator("add", True)
     __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)

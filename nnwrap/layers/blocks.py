@@ -52,7 +52,7 @@ class _Group(Layer, abstract=True):
 
 
 class Block(_Group):
-    """Its `layers` in turn, under one scope. With `recompute`, training keeps only its input, as `ops.recompute` does."""
+    """Its `layers` in turn, under one scope. With `recompute`, training keeps only its input: see `ops.recompute`."""
 
     layers: list[ModelNode]
 

@@ -8,6 +8,7 @@ from nnwrap.ops.arrays import methods
 from nnwrap.ops.activations import (
     elu, gelu, leaky_relu, log_softmax, mish, relu, selu, sigmoid, silu, softmax, softplus,
 )
+from nnwrap.ops.adaptive_pooling import adaptive_avg_pool, adaptive_max_pool
 from nnwrap.ops.arithmetic import (
     abs, add, cos, divide, divide_no_nan, erf, exp, expm1, floor, floor_divide, log, log1p, maximum, minimum, modulo,
     multiply, negative, power, safe_log, sign, sin, sqrt, square, subtract, tanh,
@@ -54,6 +55,7 @@ from nnwrap.ops.clipping import clip_by_norm, clip_by_value, clip_grads_by_globa
 from nnwrap.ops.convolution import conv1d, conv2d, conv2d_transpose
 from nnwrap.ops.derivatives import jacobian, jvp
 from nnwrap.ops.indexing import argsort, gather, gather_nd, one_hot, sort, take_along_axis, top_k
+from nnwrap.ops.interpolation import resize
 from nnwrap.ops.logic import (
     equal, greater, greater_equal, is_finite, is_nan, less, less_equal, logical_and, logical_not, logical_or, not_equal,
     where,
@@ -78,11 +80,14 @@ from nnwrap.ops.shapes import (
 )
 from nnwrap.ops.updates import assertion, assign_rows, build_sync_op, group, reset_rows
 from nnwrap.ops.vectorize import vmap
+from nnwrap.ops.volumes import avg_pool3d, conv3d, conv3d_transpose, max_pool3d
 
 __all__ = [
     "abs",
     "acos",
     "acosh",
+    "adaptive_avg_pool",
+    "adaptive_max_pool",
     "add",
     "all",
     "allclose",
@@ -111,6 +116,7 @@ __all__ = [
     "attention",
     "average",
     "avg_pool2d",
+    "avg_pool3d",
     "bincount",
     "bitwise_and",
     "bitwise_invert",
@@ -142,6 +148,8 @@ __all__ = [
     "conv1d",
     "conv2d",
     "conv2d_transpose",
+    "conv3d",
+    "conv3d_transpose",
     "copysign",
     "corrcoef",
     "cos",
@@ -236,6 +244,7 @@ __all__ = [
     "matrix_transpose",
     "max",
     "max_pool2d",
+    "max_pool3d",
     "maximum",
     "mean",
     "median",
@@ -290,6 +299,7 @@ __all__ = [
     "repeat",
     "reset_rows",
     "reshape",
+    "resize",
     "result_type",
     "roll",
     "rot90",

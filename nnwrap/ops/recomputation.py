@@ -13,7 +13,8 @@ from nnwrap.ops import base
 from nnwrap.ops.checks import CHECK
 from nnwrap.ops.mode import WITH_UPDATE
 
-Arguments, Result = ParamSpec("Arguments"), TypeVar("Result")
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 # Its first input, but not before the others are computed.
 AFTER = Op("after", base.same_spec, lambda g, y, x, *others: [g, *[None] * len(others)], axes=first_input, view=True)

@@ -10,7 +10,7 @@ from nnwrap.graph.dims import product
 from nnwrap.ops import base
 from nnwrap.ops.base import reshaped
 from nnwrap.ops.indexing import TAKE
-from nnwrap.ops.linalg import MATMUL
+from nnwrap.ops.products import MATMUL
 from nnwrap.ops.shapes import move_axis, with_size
 
 NewSize = Size | Sequence[Size | None]  # one size for all axes, or one for each; None keeps that axis's

@@ -39,6 +39,7 @@ class _Vectorizer:
             return self._loop(node, inputs)
         label, repeats_others = self._kept_axis(node, inputs)
         rule = base.same_attrs if op.axes in (axes.elementwise, axes.first_input) else op.batched
+        outputs: Sequence[Tensor]
         if label is not None and not (rule and (repeats_others or self.batched.issuperset(inputs))):
             outputs = self._merged_into(label, node, inputs)
         elif rule:

@@ -8,7 +8,7 @@ import numpy as np
 import nnwrap as nn
 from nnwrap import ops
 from nnwrap.graph.tensor import OPS
-from nnwrap.ops import activations, adam, lstm, mode, random, resize
+from nnwrap.ops import activations, adam, lstm, mode, random, recomputation, resize
 from nnwrap.ops.checks import in_range
 from tests.ops import references as ref
 from tests.ops.harness import Case
@@ -258,6 +258,8 @@ add("with_update", lambda x: mode.with_update(x, ops.group()), lambda x: x, real
 add("carried_state", lambda x: OPS["carried_state"](count=x.dims[0], most=4), lambda x: np.arange(2), [7, 7])
 add("first_positions", lambda ids, table: OPS["first_positions"](table, time=ids.dims[0]),
     lambda ids, table: table[:2], [7, 7], real(3, 2))
+add("after", recomputation.AFTER, lambda x, y: x, real(3), real(2))
+add("recompute", ops.recompute(lambda x, y: ops.sin(x) * y), lambda x, y: np.sin(x) * y, real(3), real(3))
 add("dropout", None, lambda x: x, real(3))
 add("gradients", lambda x, g: ops.gradients(ops.sin(x), x, g), lambda x, g: g * np.cos(x), real(3), real(3))
 add("compute_gradient", lambda x: ops.compute_gradient(ops.reduce_sum(x**3), x)[0][0], lambda x: 3 * x**2, real(3))
@@ -272,6 +274,8 @@ TABLE["optimizers"].append(Case(
     lambda g, w, m, v, rate, step: ref.adam(g, w, m, v),
     [*np.random.default_rng(0).uniform(0.5, 2, (4, 2, 3)), np.array(1), np.array(3)], order=0))
 # fmt: on
+
+from tests.ops import table_volumes  # noqa: E402, F401
 
 CASES = [case for group in TABLE.values() for case in group]
 

@@ -15,6 +15,7 @@ from nnwrap.ops.windows import FOLD, UNFOLD
 from nnwrap.transforms.flows import flows
 from tests.ops.harness import Case, built
 from tests.ops.table import CASES
+from tests.ops.table_arrays import ARRAY_CASES
 
 STEPS = {"strides": (1, 1), "dilation": (1, 1)}
 INNER_OPS = Case(  # these stand only inside composites that have signatures of their own
@@ -74,7 +75,7 @@ def check(node, values):
 
 def test_every_signature_holds():
     seen = {}
-    for node, values in declared_nodes([*CASES, INNER_OPS]):
+    for node, values in declared_nodes([*CASES, *ARRAY_CASES, INNER_OPS]):
         if seen.setdefault(node.op.name, 0) < 6:
             seen[node.op.name] += 1
             check(node, values)

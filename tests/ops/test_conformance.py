@@ -13,6 +13,7 @@ from nnwrap.ops.base import same_spec
 from nnwrap.transforms.request import make_request
 from tests.ops.harness import TOLERANCES, Case, built, check, compare, faults
 from tests.ops.table import CASES, DRAWS, OPERATIONS, TABLE
+from tests.ops.table_arrays import ARRAY_CASES
 
 EAGER = ("numpy", "torch")
 
@@ -77,14 +78,16 @@ def test_operations(backend):
 
 
 def test_every_public_op_has_a_case():
-    covered = {case.name.split()[0] for case in CASES} | {*OPERATIONS, *DRAWS}
-    assert not set(ops.__all__) - covered, "add a row to tests/ops/table.py"
+    covered = {case.name.split()[0] for case in CASES + ARRAY_CASES} | {*OPERATIONS, *DRAWS}
+    inner = [(key, name, getattr(ops, key)) for key in ("linalg", "fft") for name in getattr(ops, key).__all__]
+    public = {f"{key}.{name}" for key, name, part in inner if getattr(part, name) is not getattr(ops, name, None)}
+    assert not (public | set(ops.__all__)) - {"linalg", "fft"} - covered, "add a row to tests/ops/table.py"
 
 
 def test_every_declared_op_and_kernel_is_reached_by_a_case(backend):
     """By the graph of a case or of its derivatives, or by the program that it is lowered to."""
     target, written, lowered = nn.Session(backend, device="cpu").backend, set(), set()
-    for case in CASES:
+    for case in CASES + ARRAY_CASES:
         feeds, groups = built(case, "float32", unknown=1)
         outputs = nested.leaves(groups)
         request = make_request(list(feeds), outputs, ops.group(), {})

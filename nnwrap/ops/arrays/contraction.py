@@ -14,6 +14,7 @@ from nnwrap.ops.arrays.creation import diagonal
 from nnwrap.ops.arrays.manipulation import as_list, ravel
 from nnwrap.ops.base import Operand, one_axis, reshaped
 from nnwrap.ops.products import matmul
+from nnwrap.ops.reductions import reduce_sum
 
 _MOST_OPERANDS = 32
 
@@ -140,19 +141,21 @@ def inner(a: Operand, b: Operand) -> Tensor:
 
 def outer(a: Operand, b: Operand) -> Tensor:
     """The matrix of each value of `a` times each of `b`."""
-    return tensordot(*map(ravel, base.promoted(a, b)), 0)
+    a, b = base.promoted(a, b)
+    return tensordot(ravel(a), ravel(b), 0)
 
 
 def vdot(a: Operand, b: Operand) -> Tensor:
     """The sum of products of two flattened tensors."""
-    return matmul(*map(ravel, base.promoted(a, b)))
+    a, b = base.promoted(a, b)
+    return matmul(ravel(a), ravel(b))
 
 
 def vecdot(a: Operand, b: Operand, *, axis: int = -1) -> Tensor:
     """The sum of products along one axis. The others broadcast."""
     a, b = (shapes.move_axis(x, axis, -1) for x in base.promoted(a, b))
     unify(a.dims[-1:], b.dims[-1:])
-    return (a * b).sum(-1)
+    return reduce_sum(a * b, -1)
 
 
 def kron(a: Operand, b: Operand) -> Tensor:

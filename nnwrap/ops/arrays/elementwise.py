@@ -137,7 +137,7 @@ def round(x: Operand, decimals: int = 0) -> Tensor:
     if decimals < 0:
         return cast(_nearest(cast(x, "float64") / scale) * scale, x.dtype)
     if x.dtype not in dtypes.FLOATS:
-        return x
+        return as_tensor(x)
     return widened(lambda x: _nearest(x * scale) / scale if decimals else _nearest(x), x)
 
 
@@ -150,14 +150,14 @@ def clip(x: Operand, min: Operand = None, max: Operand = None) -> Tensor:
 
 def signbit(x: Operand) -> Tensor:
     """Where `x` is negative or -0.0. NaN has no sign here."""
-    x = as_tensor(x)
-    return (x < 0) | (1 / x < 0) if x.dtype in dtypes.FLOATS else x < 0
+    tensor = as_tensor(x)
+    return (tensor < 0) | (1 / tensor < 0) if tensor.dtype in dtypes.FLOATS else tensor < 0
 
 
 def copysign(a: Operand, b: Operand) -> Tensor:
     """The magnitude of `a` with the sign of `b`."""
     a, b = floats(a, b)
-    return abs(a) * where(signbit(b), base.constant(-1, a.dtype), 1)
+    return arithmetic.abs(a) * where(signbit(b), base.constant(-1, a.dtype), 1)
 
 
 def heaviside(x: Operand, at_zero: Operand) -> Tensor:
@@ -191,7 +191,7 @@ def nan_to_num(x: Operand, *, nan: float = 0.0, posinf: float | None = None, neg
     """`x` with numbers in place of NaN and the infinities; for those, by default, the largest of its dtype."""
     x = as_tensor(x)
     if x.dtype not in dtypes.FLOATS:
-        return x
+        return as_tensor(x)
     largest = dtypes.largest(x.dtype)
     high, low = largest if posinf is None else posinf, -largest if neginf is None else neginf
     return where(is_nan(x), nan, where(equal(x, np.inf), high, where(equal(x, -np.inf), low, x)))
@@ -215,7 +215,7 @@ def isinf(x: Operand) -> Tensor:
 def isclose(a: Operand, b: Operand, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Tensor:
     """Where |a - b| <= atol + rtol * |b|."""
     a, b = floats(a, b)
-    close = equal(a, b) | (is_finite(b) & (abs(a - b) <= atol + rtol * abs(b)))
+    close: Tensor = equal(a, b) | (is_finite(b) & (abs(a - b) <= atol + rtol * abs(b)))
     return close | (is_nan(a) & is_nan(b)) if equal_nan else close
 
 

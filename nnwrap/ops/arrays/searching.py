@@ -77,7 +77,7 @@ def searchsorted(table: Operand, values: Operand, side: str = "left", sorter: Op
 
 
 def digitize(x: Operand, bins: Operand, right: bool = False) -> Tensor:
-    """The bin of each value, among rising edges. A value on an edge is in the later bin, or with `right` the earlier."""
+    """The bin of each value, among rising edges. One on an edge is in the later bin, or with `right` the earlier."""
     x, bins = base.promoted(x, bins)
     rising = checked(bins, bins[1:] >= bins[:-1], "digitize needs bins that rise")
     return searchsorted(rising, x, "left" if right else "right")

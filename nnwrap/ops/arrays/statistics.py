@@ -87,7 +87,7 @@ def ptp(x: Operand, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
 
 
 def var(x: Operand, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False, correction: float = 0) -> Tensor:
-    """The sum of squared distances from the mean, over the count less `ddof`, which `correction` is another name for."""
+    """The sum of squared distances from the mean, over the count less `ddof`, whose other name is `correction`."""
     x = floating(x)
     count = cast(product(x.dims[i] for i in base.many_axes(axis, x.n_dim)), "float64")
 

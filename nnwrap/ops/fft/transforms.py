@@ -35,6 +35,11 @@ def _spec(real: Tensor, imaginary: Tensor) -> list[Spec]:
     return [(unify(real.dims, imaginary.dims), real.dtype)] * 2
 
 
+def _axes(real: Tensor, imaginary: Tensor) -> Signature:
+    labels = numbered(real, [real.n_dim - 1])
+    return Signature([labels] * 2, [labels] * 2)
+
+
 def _gradient(g: Gradients, y: Sequence[Tensor], *_: Tensor) -> Sequence[Tensor]:
     real, imaginary = (base.zeros_like(y[0]) if part is None else part for part in g)
     return _unscaled_inverse(real, imaginary)
@@ -53,13 +58,7 @@ def _real_inverse(real: Tensor, imaginary: Tensor, n: Size) -> Tensor:
 
 
 # All work along the last axis. The real forms are composites, which a backend does in half the time.
-FFT: Op = Op(
-    "fft",
-    _spec,
-    _gradient,
-    axes=lambda x, _: Signature(*[[numbered(x, [x.n_dim - 1])] * 2] * 2),
-    batched=base.same_attrs,  # type: ignore[arg-type]
-)
+FFT: Op = Op("fft", _spec, _gradient, axes=_axes, batched=base.same_attrs)
 RFFT = Op(
     "rfft",
     lambda x: [((*x.dims[:-1], _points(x.dims[-1]) // 2 + 1), x.dtype)] * 2,
@@ -119,7 +118,7 @@ def _power(norm: str | None) -> float:
 
 
 def fft(x: Operand, n: Size | None = None, axis: int = -1, norm: str | None = None) -> Complex:
-    """The transform along one axis, which is cut or padded to `n` points first. `norm` is backward, ortho or forward."""
+    """The transform along one axis, cut or padded to `n` points first. `norm` is backward, ortho or forward."""
     real, imaginary = _along(FFT.apply, as_complex(x), n, axis, n, _power(norm))
     return real, imaginary
 

@@ -25,7 +25,7 @@ def square_dims(a: Tensor) -> Dims:
 
 def identity_like(a: Tensor) -> Tensor:
     """Ones on the diagonal of each matrix."""
-    return base.broadcast_to(eye(*a.dims[-2:], dtype=a.dtype), a.dims)
+    return base.broadcast_to(eye(a.dims[-2], a.dims[-1], dtype=a.dtype), a.dims)
 
 
 def _on_matrices(name: str, infer: Callable[..., Spec | list[Spec]], gradient: Callable[..., Gradients]) -> Op:

@@ -31,7 +31,7 @@ def vector_norm(x: Operand, *, axis: Axes = None, keepdims: bool = False, ord: f
 
 
 def matrix_norm(x: Operand, *, keepdims: bool = False, ord: float | str = "fro") -> Tensor:
-    """The norm of each matrix: "fro", "nuc", or the largest of its singular values (2), column sums (1) or row sums (inf).
+    """The norm of each matrix: "fro", "nuc", or its largest singular value (2), column sum (1) or row sum (inf).
 
     A negative order takes the smallest.
     """

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from nnwrap.core import dtypes
 from nnwrap.errors import ShapeError
 from nnwrap.graph import Op, Tensor
-from nnwrap.graph.dims import larger
+from nnwrap.graph.dims import larger, product
 from nnwrap.ops import base, shapes
 from nnwrap.ops.arithmetic import divide_no_nan, exp
 from nnwrap.ops.arrays.creation import matrices, tril, triu
@@ -17,7 +17,7 @@ from nnwrap.ops.checks import checked
 from nnwrap.ops.linalg import factorizations as kernels
 from nnwrap.ops.linalg.factorizations import identity_like, square_dims
 from nnwrap.ops.logic import equal, is_finite, where
-from nnwrap.ops.products import swapped
+from nnwrap.ops.products import matmul, swapped
 
 
 class SlogdetResult(NamedTuple):
@@ -80,7 +80,7 @@ def _solved(op: Op, a: Operand, b: Operand, **attrs: bool) -> Tensor:
     batch = base.joint_shape(a.dims[:-2], matrices(b, "solve").dims[:-2])
     if a.n_dim == 2 and batch:  # one matrix is factored once, for all the columns
         columns = shapes.move_axis(b, -2, 0)
-        x = _solved(op, a, reshaped(columns, (columns.dims[0], math.prod(columns.dims[1:]))), **attrs)  # type: ignore[arg-type]
+        x = _solved(op, a, reshaped(columns, (columns.dims[0], product(columns.dims[1:]))), **attrs)
         return shapes.move_axis(reshaped(x, columns.dims), 0, -2)
     a, b = (base.broadcast_to(x, batch + x.dims[-2:]) for x in (a, b))
     return _factored(op, a, b, failure="the matrix is singular, so the system has no single solution", **attrs)[0]
@@ -241,7 +241,7 @@ def pinv(a: Operand, *, rtol: Operand = None) -> Tensor:
 
 def lstsq(a: Operand, b: Operand, *, rtol: Operand = None) -> Tensor:
     """The shortest x that brings `a @ x` closest to `b`. It is the first of NumPy's four results."""
-    return pinv(a, rtol=rtol) @ b
+    return matmul(pinv(a, rtol=rtol), b)
 
 
 def matrix_power(a: Operand, n: int) -> Tensor:

@@ -12,6 +12,7 @@ from tests.ops import references as ref
 from tests.ops import test_edges as edges
 from tests.ops.harness import check, run
 from tests.ops.table import CASES, TABLE
+from tests.ops.table_arrays import ARRAYS
 
 INF, NAN = np.inf, np.nan
 
@@ -167,3 +168,15 @@ def test_an_input_that_is_too_small_fails_the_run(build, message, dtype):
         nn.Session("numpy").run(y, feeds)
     with pytest.raises(Exception, match=message):
         nn.Session("onnx").run(y, feeds)
+
+
+@pytest.mark.filterwarnings("ignore:All-NaN")
+@pytest.mark.parametrize("group", [group for group in ARRAYS if group not in ("linalg", "spectra of matrices")])
+def test_numpys_vocabulary(group):
+    check(ARRAYS[group], "onnx", order=0)
+    check(ARRAYS[group], "onnx", dtype="float32", order=0, unknown=1)
+
+
+def test_a_factorization_is_refused_by_name():
+    with pytest.raises(nn.Error, match="cholesky"):
+        run("onnx", ops.linalg.cholesky, np.eye(2))
