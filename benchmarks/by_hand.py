@@ -57,9 +57,18 @@ def _on_jax(workload):
     )
     flat, tree = jax.tree.flatten(jax.tree.map(jnp.array, workload.weights()))
 
+    train, state = jax_step(flat, lambda w, x, t: forward(f, workload.steps, tree.unflatten(w), x, t))
+    run = jax.jit(lambda w, x: forward(f, workload.steps, tree.unflatten(w), x))
+    return train, lambda x: np.asarray(run(state[0][0], x))
+
+
+def jax_step(flat, logits):
+    """An Adam step on a list of weights, given `logits(weights, x, step)`; and a list that holds its state."""
+    import jax
+    import jax.numpy as jnp
+
     def loss(flat, x, y, t):
-        logits = forward(f, workload.steps, tree.unflatten(flat), x, t)
-        return -jnp.take_along_axis(jax.nn.log_softmax(logits), y[:, None], 1).mean()
+        return -jnp.take_along_axis(jax.nn.log_softmax(logits(flat, x, t)), y[:, None], 1).mean()
 
     def step(state, x, y):
         w, m, v, t = state
@@ -68,13 +77,13 @@ def _on_jax(workload):
         return (*map(list, zip(*new, strict=True)), t + 1), value
 
     state = [(flat, *([jnp.zeros_like(w) for w in flat] for _ in "mv"), jnp.array(0))]
-    step, run = jax.jit(step, donate_argnums=0), jax.jit(lambda w, x: forward(f, workload.steps, tree.unflatten(w), x))
+    step = jax.jit(step, donate_argnums=0)
 
     def train(x, y):
         state[0], value = step(state[0], x, y)
         return float(value)
 
-    return train, lambda x: np.asarray(run(state[0][0], x))
+    return train, state
 
 
 def _on_tensorflow(workload, jit):

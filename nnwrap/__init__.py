@@ -36,6 +36,7 @@ from nnwrap.layers import Layer
 from nnwrap.layers.layouts import Layout, Stored
 from nnwrap.metrics.metric import Metric
 from nnwrap.models import fetch_model, get_model, get_model_config, make_model
+from nnwrap.native import keras_objects, to_jax, to_keras, to_torch
 from nnwrap.node.wiring import make_io_node, make_node
 from nnwrap.ops.autodiff import get_grad
 from nnwrap.ops.random import NormalRandom, UniformRandom
@@ -111,6 +112,7 @@ __all__ = [
     "get_variable",
     "get_variable_scope",
     "initializers",
+    "keras_objects",
     "layers",
     "list_variables",
     "load",
@@ -136,5 +138,8 @@ __all__ = [
     "set_conv_format",
     "set_dtype",
     "testing",
+    "to_jax",
+    "to_keras",
+    "to_torch",
     "variable_scope",
 ]  # fmt: skip

@@ -1,6 +1,7 @@
 """A check that a layer is right, and the same on every installed backend."""
 
 import copy
+import importlib
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -9,28 +10,23 @@ from typing import Any
 import numpy as np
 
 from nnwrap import ops
+from nnwrap.backends.native.probe import Trial
 from nnwrap.core import dtypes, settings
 from nnwrap.core.dtypes import Array
 from nnwrap.errors import ConfigError, ShapeError
-from nnwrap.graph import Input, Tensor, names, nested
+from nnwrap.graph import Tensor, names, nested
 from nnwrap.layers import Layer
 from nnwrap.models import Graph
+from nnwrap.native.converting import described
+from nnwrap.native.inputs import inputs_for, per_input
+from nnwrap.ops.random import RUN_KEY, STEP_KEY
 from nnwrap.session import Session
 from nnwrap.training import Network, load
 
 __all__ = ["check_layer", "sample_inputs"]
 
 _STEP = 1e-6
-
-
-def _per_input(function: Callable[[Any], Any], input_shape: object) -> Any:
-    if isinstance(input_shape, Mapping):
-        return {key: _per_input(function, each) for key, each in input_shape.items()}
-    if not isinstance(input_shape, np.ndarray | list | tuple):
-        raise ConfigError(f"an input must be a shape such as (None, 4), or an array; got {input_shape!r}")
-    if isinstance(input_shape, np.ndarray) or all(isinstance(size, int | None) for size in input_shape):
-        return function(input_shape)
-    return [_per_input(function, each) for each in input_shape]
+_KEY = 2**30 + 7
 
 
 def sample_inputs(input_shape: Any) -> Any:
@@ -45,12 +41,7 @@ def sample_inputs(input_shape: Any) -> Any:
             return spec
         return rng.normal(size=[3 + axis if size is None else size for axis, size in enumerate(spec)])
 
-    return _per_input(sample, input_shape)
-
-
-def _input(spec: Any) -> Input:
-    shape, dtype = (spec.shape, spec.dtype) if isinstance(spec, np.ndarray) else (spec, np.dtype(float))
-    return Input((None, *shape[1:]) if shape else (), None, None if dtype.kind == "f" else dtype)
+    return per_input(sample, input_shape)
 
 
 def _close(what: str, actual: object, expected: object, tolerance: float) -> None:
@@ -65,7 +56,7 @@ class _Built:
 
     def __init__(self, layer: Layer, input_shape: object, dtype: str) -> None:
         with names.Namespace(), settings.using(dtype=dtype):
-            inputs, self.layer = _per_input(_input, input_shape), copy.deepcopy(layer)
+            inputs, self.layer = inputs_for(input_shape), copy.deepcopy(layer)
             args, kwargs = ((), inputs) if isinstance(inputs, dict) else (nested.leaves(inputs), {})
             self.model = Graph(inputs, self.layer(*args, **kwargs))
             variables = self.model.get_parameters_to_serialize()
@@ -92,7 +83,7 @@ class _Built:
         values = {**self.values, **self.feeds, **moved}
         session.set_values({v: values[v] for v in self.values})
         try:
-            results = session.run(outputs, {x: values[x] for x in self.feeds}, training=training)
+            results = session.run(outputs, {x: values[x] for x in values if x not in self.values}, training=training)
         except ShapeError as error:
             raise AssertionError(f"on {backend}, {error}") from error
         for y, value in zip(outputs, results, strict=True):
@@ -121,6 +112,30 @@ def _checked_gradients(built: _Built, backend: str, training: bool) -> list[Tens
     return gradients
 
 
+def _native_forms(backends: Sequence[str]) -> list[str]:
+    """PyTorch's and JAX's, if they are among the backends, and with TensorFlow that of Keras."""
+    return [{"tensorflow": "keras"}.get(name, name) for name in backends if name != "numpy"]
+
+
+def _check_native(built: _Built, judge: str, forms: Sequence[str], training: bool) -> None:
+    net = Network(built.model, backend="numpy", seed=0)
+    net.session.set_values(built.values)
+    rng, keys = np.random.default_rng(3), dict.fromkeys((RUN_KEY, STEP_KEY), np.array(_KEY))
+    floats = {i: y for i, y in enumerate(built.outputs) if y.dtype in dtypes.FLOATS}
+    values = built.run(judge, built.outputs, training, keys)
+    seeds = {i: rng.normal(size=values[i].shape).astype(values[i].dtype) for i in floats}
+    total = sum((ops.reduce_sum(floats[i] * seeds[i]) for i in floats), ops.constant(0.0))
+    wrt = [*(x for x in built.feeds if x.dtype in dtypes.FLOATS), *net.get_parameters_to_train()]
+    slopes = [ops.zeros_like(x) if g is None else g for x, g in zip(wrt, ops.gradients(total, wrt), strict=True)]
+    expected = built.run(judge, built.outputs + slopes, training, keys)
+    feeds = [dtypes.convert(value, x.dtype) for x, value in built.feeds.items()]
+    for form in forms:
+        probe = importlib.import_module(f"nnwrap.backends.{form}.probe").probe
+        found = probe(Trial(*described(net), feeds, seeds, training, _KEY))
+        actual = [*found.outputs, *found.gradients, *(found.values[v.name] for v in built.state)]
+        _close(f"nn.to_{form} differs from {judge} (training={training})", actual, expected, 1e-9)
+
+
 def _check_file(built: _Built, backends: Sequence[str]) -> None:
     net = Network(built.model, backend=backends[0], seed=0)
     net.session.set_values(built.values)
@@ -142,7 +157,7 @@ def check_layer(
 
     It checks declared against real shapes and dtypes; outputs, gradients and updated state across backends, in
     both modes; float32 against float64; gradients against finite differences; that a second call shares
-    parameters; and a round trip through a file.
+    parameters; a round trip through a file; and the same numbers from `to_torch`, `to_jax` and `to_keras`.
 
     `input_shape` is a shape, an array (for ids or masks), or a list or dict of these; see `sample_inputs`.
     `expected(*inputs, parameters)` may give the right output of a run that does not train, from NumPy arrays and
@@ -169,4 +184,6 @@ def check_layer(
             if training == modes[-1]:
                 without_gradients = reference[: len(exact.outputs)] + reference[len(wanted) :]
                 _close(f"in float32, {what}", single.run(backend, single.outputs, training), without_gradients, 1e-4)
+        if forms := _native_forms(backends):
+            _check_native(exact, judge, forms, training)
     _check_file(single, backends)

@@ -188,6 +188,13 @@ class Backend(Generic[Value]):
         code = Code(block, self.constant, self.writes_in_place)
         return code.linked({name: self.kernel_for(step) for name, step in code.steps.items()})
 
+    def native_function(self, block: Block) -> Kernel:
+        """A block as a function that the framework's own code can call on its tensors, and trace."""
+        return self.function_of(block)
+
+    def wait(self, values: Sequence[Any]) -> None:
+        """Return when these results of a `native_function` are computed."""
+
     def kernel_for(self, step: Step) -> Kernel:
         """The function that computes a step from its inputs."""
         step.backend = self

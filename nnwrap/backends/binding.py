@@ -1,7 +1,7 @@
 """An eager backend's program with open sizes. A new shape only needs new kernels for the steps that it touches."""
 
 from collections.abc import Callable, Hashable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -15,11 +15,13 @@ from nnwrap.compiler.lowering import Lowering
 from nnwrap.compiler.schedule import COPY, schedule
 from nnwrap.compiler.simplify import constant_value, source
 from nnwrap.graph import Node, Tensor
-from nnwrap.graph.dims import Binding
+from nnwrap.graph.dims import Binding, is_open
 from nnwrap.graph.origin import Origin, originating
 from nnwrap.ops.base import SIZE
 from nnwrap.ops.loops import SCAN
 from nnwrap.transforms.shape_rules import at, has_open_sizes
+
+_MOST_SHAPES = 256  # for which a native function keeps its kernels
 
 
 def _identity_of_kernel(step: Step) -> Hashable:
@@ -91,6 +93,14 @@ class EagerBackend(Backend[Value]):
     def keeps_sizes_open(self) -> bool:
         """Yes, unless its runs are recorded, as on a GPU."""
         return self.eager
+
+    def native_function(self, block: Block) -> Kernel:
+        """With open sizes, it takes them from each call's shapes."""
+        if not is_open(tuple(x.dims for x in block.inputs)):
+            return self.function_of(block)
+        function = OpenFunction(block, self)
+        for_shapes = lru_cache(_MOST_SHAPES)(lambda *shapes: function.at(block.sizes(shapes)))
+        return lambda *values: for_shapes(*[x.shape for x in values])(*values)
 
     def open_runner(self, program: Program) -> Callable[[Binding], Runner]:
         """One function, with kernels made for each set of sizes."""

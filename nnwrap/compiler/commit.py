@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 
 from nnwrap import ops
+from nnwrap.core import dtypes
+from nnwrap.errors import CheckError, NotFiniteError
 from nnwrap.graph import Node, Op, Tensor, Variable
 from nnwrap.graph.dims import product
 from nnwrap.graph.names import Namespace
@@ -35,6 +37,23 @@ def check_status(checks: Sequence[Node]) -> Tensor:
             ok, shown = TAKE(ok, first, axis=0), TAKE(shown, first, axis=0)
         failed, value = ops.where(ok, failed, number), ops.where(ok, value, ops.cast(shown, "float64"))
     return ops.stack([failed, value])
+
+
+def refusal(check: Node, value: object, last: int, prefix: str = "") -> CheckError:
+    """The error for a check that failed on `value`."""
+    origin, message = check.origin, check.attrs["message"].replace("{value}", str(value)).replace("{last}", str(last))
+    if explain := check.attrs.get("explain"):
+        origin, message = explain(origin, value)
+    error = (NotFiniteError if check.attrs.get("refuses_step") else CheckError)(prefix + message)
+    error.where, error.layer = origin
+    return error
+
+
+def status_error(status: Sequence[float], checks: Sequence[Node], sizes: Callable[[object], int]) -> CheckError:
+    """The error for a `check_status` of these checks that shows a failure."""
+    check = checks[int(status[0]) - 1]
+    exact = check.inputs[2].dtype not in dtypes.FLOATS
+    return refusal(check, int(status[1]) if exact else status[1], sizes(check.attrs["last"]))
 
 
 def guards(checks: Sequence[Node]) -> list[Tensor]:

@@ -10,7 +10,7 @@ from typing import Any
 from nnwrap.compiler.simplify import source
 from nnwrap.compiler.target import Device
 from nnwrap.graph import Node, Op, Tensor
-from nnwrap.graph.dims import typical
+from nnwrap.graph.dims import Binding, Dim, typical
 from nnwrap.graph.walk import ordered
 from nnwrap.ops import base, shapes
 from nnwrap.ops.convolution import CONV_FILTER
@@ -36,10 +36,9 @@ class Step:
 def work(step: Step | Node) -> int:
     """A rough count of a step's multiplications."""
     if step.op is SCAN:
-        return int(step.attrs["length"]) * sum(map(work, ordered(step.attrs["body"].outputs)))
-    if step.op.multiplications:
-        return step.op.multiplications(step.outputs[0], *step.inputs)
-    return step.outputs[0].size or 0
+        return int(typical(step.attrs["length"])) * sum(map(work, ordered(step.attrs["body"].outputs)))
+    y, *inputs = (Tensor(typical(x.dims), x.dtype) if x.size is None else x for x in (step.outputs[0], *step.inputs))
+    return step.op.multiplications(y, *inputs) if step.op.multiplications else y.size or 0
 
 
 @dataclass
@@ -50,6 +49,13 @@ class Block:
     steps: list[Step]
     outputs: Sequence[Tensor]
     first_write: Step | None = None  # no step before it changes a variable
+
+    def sizes(self, shapes: Sequence[Sequence[Any]]) -> Binding:
+        """The value of each open size, given the shapes of the inputs."""
+        pairs = (
+            pair for x, shape in zip(self.inputs, shapes, strict=False) for pair in zip(x.dims, shape, strict=False)
+        )
+        return Binding({size.symbol: n for size, n in pairs if isinstance(size, Dim) and size.symbol})
 
 
 def peak_bytes(block: Block) -> int:

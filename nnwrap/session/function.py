@@ -9,13 +9,13 @@ from numpy.typing import ArrayLike
 from nnwrap.backends.base import Started
 from nnwrap.backends.codegen import FailedCheckError, InterruptedWriteError
 from nnwrap.compiler import Program
-from nnwrap.compiler.commit import AFTER_A_FAILURE, HALTED
+from nnwrap.compiler.commit import AFTER_A_FAILURE, HALTED, refusal, status_error
 from nnwrap.compiler.lowering import HostCheck
 from nnwrap.core import dtypes
 from nnwrap.core.dtypes import Array
 from nnwrap.core.interrupts import Uninterrupted
-from nnwrap.errors import BackendError, CheckError, Error, FeedError, NotFiniteError
-from nnwrap.graph import Node, Tensor, nested
+from nnwrap.errors import BackendError, CheckError, Error, FeedError
+from nnwrap.graph import Tensor, nested
 from nnwrap.ops.random import RUN_KEY, key_of
 from nnwrap.session.programs import Prepared, Programs
 from nnwrap.session.sizes import SizeHistory
@@ -25,22 +25,11 @@ from nnwrap.transforms.request import Request, label
 _INT64, _UINT64 = np.dtype(np.int64), np.dtype(np.uint64)
 
 
-def _refusal(check: Node, value: object, last: int, prefix: str = "") -> CheckError:
-    origin, message = check.origin, check.attrs["message"].replace("{value}", str(value)).replace("{last}", str(last))
-    if explain := check.attrs.get("explain"):
-        origin, message = explain(origin, value)
-    error = (NotFiniteError if check.attrs.get("refuses_step") else CheckError)(prefix + message)
-    error.where, error.layer = origin
-    return error
-
-
 def _check_error(status: Sequence[float], prepared: Prepared) -> CheckError:
     """The error for a `commit.check_status` that shows a failure."""
     if status[0] == AFTER_A_FAILURE:
         return CheckError("a run that was started before this one failed a check, so this one changed nothing")
-    check = prepared.program.checks[int(status[0]) - 1]
-    exact = check.inputs[2].dtype not in dtypes.FLOATS
-    return _refusal(check, int(status[1]) if exact else status[1], prepared.sizes(check.attrs["last"]))
+    return status_error(status, prepared.program.checks, prepared.sizes)
 
 
 def _largest(array: Array) -> int:
@@ -209,7 +198,7 @@ class Function:
             wrong = index[~(ok & (np.floor(index) == index)) if check.node.attrs.get("whole") else ~ok]
             wrong = wrong if ignore is None else wrong[wrong != ignore]
             if wrong.size:
-                raise _refusal(check.node, wrong[0], size - 1, f"in {label(check.feed)}, ")
+                raise refusal(check.node, wrong[0], size - 1, f"in {label(check.feed)}, ")
 
     def _keys(self, key: Tensor, repeats: int | None) -> Array:
         store, training = self.store, self.request.training

@@ -12,10 +12,10 @@ from nnwrap.backends.codegen import InterruptedWriteError
 from nnwrap.backends.jax import persistence, tuning
 from nnwrap.backends.jax.cpu import cpu_options, on_this_thread, own_cpu
 from nnwrap.backends.jax.kernels import KERNELS
-from nnwrap.backends.jax.settings import own_settings, settings_interfere
+from nnwrap.backends.jax.settings import own_settings, settings_interfere, with_own_settings
 from nnwrap.backends.kernels import Kernel
 from nnwrap.backends.xla.backend import XlaBackend
-from nnwrap.compiler import Program
+from nnwrap.compiler import Block, Program
 from nnwrap.core.dtypes import Array, to_numpy
 from nnwrap.ops.base import SUM
 from nnwrap.ops.reductions import MAX, MIN
@@ -61,6 +61,14 @@ class JaxBackend(XlaBackend[jax.Array]):
 
         last, stacked = lax.scan(step, tuple(carries), tuple(xs), length, reverse)
         return [*last, *stacked]
+
+    def native_function(self, block: Block) -> Kernel:
+        """One `jit`, which becomes part of the caller's if there is one."""
+        return with_own_settings(self.function_of(block))
+
+    def wait(self, values: Sequence[jax.Array]) -> None:
+        """JAX's calls return before they end."""
+        jax.block_until_ready(values)
 
     def _options(self, program: Program) -> Mapping[str, object]:
         if self.gpu is not None:

@@ -1,7 +1,8 @@
 """Keeping the user's JAX settings from changing a run."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import jax
 
@@ -26,3 +27,16 @@ def settings_interfere() -> bool:
     config = jax.config
     guarded = config.jax_transfer_guard_host_to_device not in (None, "allow")
     return bool(guarded or config.jax_disable_jit or config.jax_debug_nans or config.jax_debug_infs)
+
+
+def with_own_settings(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function` compiled, and traced under `own_settings` even by a `vmap` that comes after the caller's `jit`."""
+    batchable = jax.custom_batching.custom_vmap(function)
+
+    def batched(_: int, is_batched: Sequence[bool], *values: jax.Array) -> object:
+        outputs = with_own_settings(jax.vmap(function, [0 if each else None for each in is_batched]))(*values)
+        return outputs, (True,) * len(outputs)
+
+    batchable.def_vmap(batched)
+    compiled: Callable[..., Any] = jax.jit(batchable)
+    return own_settings()(compiled)

@@ -10,7 +10,7 @@ from nnwrap.backends.binding import EagerBackend
 from nnwrap.backends.kernels import Kernel
 from nnwrap.backends.numpy import tuning
 from nnwrap.backends.numpy.kernels import KERNELS, evaluate
-from nnwrap.compiler import Program, Step
+from nnwrap.compiler import Block, Program, Step
 from nnwrap.core.dtypes import Array
 from nnwrap.graph import Node
 from nnwrap.graph.dims import Binding
@@ -47,6 +47,10 @@ class NumpyBackend(EagerBackend[Array]):
     def stack(self, values: Sequence[Array]) -> Array:
         """One array of them all."""
         return np.array(values)
+
+    def native_function(self, block: Block) -> Kernel:
+        """NaN and infinity arise silently."""
+        return np.errstate(all="ignore")(super().native_function(block))
 
     def compile(self, function: Kernel, program: Program, shapes: Sequence[tuple[int, ...]]) -> Runner:
         """Run the kernels in turn. NaN and infinity arise silently, as on the other backends."""

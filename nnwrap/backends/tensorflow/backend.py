@@ -7,8 +7,9 @@ them are no longer used, the variables move to a new one.
 import gc
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
@@ -23,9 +24,10 @@ from nnwrap.backends.private import entry_point
 from nnwrap.backends.tensorflow import tuning
 from nnwrap.backends.tensorflow.cutting import cut
 from nnwrap.backends.tensorflow.kernels import KERNELS
+from nnwrap.backends.tensorflow.open_sizes import traced_function
 from nnwrap.backends.tensorflow.rewrites import REWRITES, runs_outside_xla
 from nnwrap.backends.xla.backend import XlaBackend
-from nnwrap.compiler import Program
+from nnwrap.compiler import Block, Program
 from nnwrap.compiler.schedule import peak_bytes
 from nnwrap.core.dtypes import Array
 from nnwrap.core.interrupts import Uninterrupted
@@ -201,17 +203,41 @@ class TensorFlowBackend(XlaBackend[_Resource]):
         apart = self.gpu is None and any(map(runs_outside_xla, program.block.steps))
         return 1 if apart else super().steps_per_call(program)
 
-    def _in_parts(self, program: Program, values: Sequence[tf.Tensor]) -> list[tf.Tensor]:
-        *early, last = cut(program.block, runs_outside_xla)
-        known: dict[Tensor, tf.Tensor] = dict(zip(program.block.inputs, values, strict=True))
+    def native_function(self, block: Block) -> Kernel:
+        """A `tf.function` that XLA compiles for each shape that it is run on."""
+
+        def call(*values: tf.Tensor) -> list[tf.Tensor]:
+            shapes = [tf.unstack(tf.shape(x)) if None in x.shape else x.shape for x in values]
+            function_of = partial(traced_function, backend=self, sizes=block.sizes(shapes).values)
+            if self.gpu is None:
+                return self._in_parts(block, values, (), function_of)
+            return _compiled(function_of(block), values)
+
+        signature = [tf.TensorSpec(x.shape, x.dtype) for x in block.inputs]
+        return tf.function(call, autograph=False).get_concrete_function(*signature)  # type: ignore[no-any-return]
+
+    def wait(self, values: Sequence[tf.Tensor]) -> None:
+        """On a GPU, for all its work."""
+        if self.gpu is not None:
+            tf.test.experimental.sync_devices()
+
+    def _in_parts(
+        self,
+        block: Block,
+        values: Sequence[tf.Tensor],
+        written: Sequence[_Resource],
+        function_of: Callable[[Block], Kernel],
+    ) -> list[tf.Tensor]:
+        *early, last = cut(block, runs_outside_xla)
+        known: dict[Tensor, tf.Tensor] = dict(zip(block.inputs, values, strict=True))
         results: Sequence[tf.Tensor] = ()
         for i, part in enumerate(early):
             if part.outputs:
                 with tf.control_dependencies(results):  # so that every read of a variable is before the writes
-                    results = _compiled(self.function_of(part), [known[x] for x in part.inputs], jit=not i % 2)
+                    results = _compiled(function_of(part), [known[x] for x in part.inputs], jit=not i % 2)
                 known.update(zip(part.outputs, results, strict=True))
         with tf.control_dependencies(results):
-            return _compiled(self.function_of(last), [known[x] for x in last.inputs], values[: len(program.written)])
+            return _compiled(function_of(last), [known[x] for x in last.inputs], written)
 
     def _callable(
         self, function: Kernel, program: Program, shapes: Sequence[tuple[int, ...]], resources: list[_Resource]
@@ -220,7 +246,9 @@ class TensorFlowBackend(XlaBackend[_Resource]):
             fed = list(zip(program.block.inputs[len(resources) :], shapes, strict=True))
             feeds = [tf.raw_ops.Placeholder(dtype=x.dtype, shape=shape) for x, shape in fed]
             if not program.repeats and self.gpu is None and any(map(runs_outside_xla, program.block.steps)):
-                results = self._in_parts(program, [*resources, *feeds])
+                results = self._in_parts(
+                    program.block, [*resources, *feeds], resources[: len(program.written)], self.function_of
+                )
             else:
                 results = _compiled(function, [*resources, *feeds], resources[: len(program.written)])
         options = config_pb2.CallableOptions(feed=[x.name for x in feeds], fetch=[y.name for y in results])

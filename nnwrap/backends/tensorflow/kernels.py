@@ -84,7 +84,7 @@ def _max_pool(step: Step, window: Pair, strides: Pair) -> Kernel:
 
     def max_pool(x: tf.Tensor) -> tf.Tensor:
         start, reducer = tf.constant(-np.inf, y.dtype), _reducer(_maximum, y.dtype)
-        return tf.ensure_shape(xla.reduce_window(x, start, reducer, [1, *window, 1], [1, *strides, 1]), y.shape)
+        return tf.reshape(xla.reduce_window(x, start, reducer, [1, *window, 1], [1, *strides, 1]), y.shape)
 
     return cell_by_cell if np.prod(window) <= tuning.UNROLLED_POOL_CELLS else max_pool
 
@@ -115,7 +115,7 @@ def _argmax(step: Step, axis: int) -> Kernel:
 
 
 def _argsort(x: tf.Tensor) -> tf.Tensor:
-    positions = tf.broadcast_to(tf.range(x.shape[-1], dtype=tf.int64), x.shape)
+    positions = tf.broadcast_to(tf.range(tf.shape(x, tf.int64)[-1]), tf.shape(x))
 
     @tf.function(autograph=False)  # type: ignore[untyped-decorator]
     def before(a: tf.Tensor, b: tf.Tensor, i: tf.Tensor, j: tf.Tensor) -> tf.Tensor:

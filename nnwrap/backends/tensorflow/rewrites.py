@@ -9,6 +9,7 @@ from nnwrap.backends.xla.tuning import FEW_CHANNELS
 from nnwrap.compiler.schedule import Step, work
 from nnwrap.compiler.target import Device
 from nnwrap.graph import Node, Op, Tensor
+from nnwrap.graph.dims import is_open
 from nnwrap.ops.convolution import CONV, CONV_FILTER, CONV_INPUT, UNPADDED, without_padding
 from nnwrap.ops.linalg.factorizations import EIGH, SVD
 
@@ -24,13 +25,19 @@ def runs_outside_xla(step: Step | Node) -> bool:
     return plain and step.outputs[0].dtype == "float32" and work(step) >= tuning.OWN_CONVOLUTION_WORK
 
 
+def _fixed_padding(node: Node, backend: Device) -> Sequence[Tensor] | None:
+    """A kernel's own padding cannot depend on a size that is still open."""
+    return [without_padding(node)] if is_open(node.attrs["padding"]) else None
+
+
 def _unpadded(node: Node, backend: Device) -> Sequence[Tensor] | None:
     """Outside XLA, the fast kernels for a convolution's gradients take no explicit padding."""
     outside = backend.gpu is None and runs_outside_xla(node)
-    return [without_padding(node)] if outside and node.attrs["padding"] != UNPADDED else None
+    return [without_padding(node)] if outside and node.attrs["padding"] != UNPADDED else _fixed_padding(node, backend)
 
 
 REWRITES: dict[Op, Rewrite] = {
+    CONV: _fixed_padding,
     CONV_FILTER: _unpadded,
     CONV_INPUT: lambda node, backend: _unpadded(node, backend) or _unstrided(node, backend),
 }

@@ -1,7 +1,7 @@
 """The PyTorch backend: straight-line calls of ATen kernels, in place where they can be, with no autograd."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import ClassVar
 
 import numpy as np
@@ -19,7 +19,7 @@ from nnwrap.backends.torch.adam import skipping_adam
 from nnwrap.backends.torch.cuda_graphs import CudaDevice, GraphedProgram
 from nnwrap.backends.torch.kernels import KERNELS
 from nnwrap.backends.torch.settings import cpu_interference, own_settings
-from nnwrap.compiler import Program
+from nnwrap.compiler import Block, Program
 from nnwrap.compiler.commit import conditional
 from nnwrap.core.dtypes import Array, to_numpy
 from nnwrap.graph import Op, Tensor, Variable
@@ -28,21 +28,28 @@ from nnwrap.ops.linalg.factorizations import FACTORIZATIONS
 from nnwrap.ops.loops import SCAN
 
 
-def _from_host(array: Array) -> torch.Tensor:
+def from_host(array: Array) -> torch.Tensor:
+    """A tensor on the CPU, in the array's own memory if it can be."""
     if not array.flags.carray:  # PyTorch takes neither read-only memory nor negative strides
         array = array.copy()
     if array.dtype.kind == "V":
-        return _from_host(array.view(np.int16)).view(torch.bfloat16)
+        return from_host(array.view(np.int16)).view(torch.bfloat16)
     try:
         return torch.from_numpy(array)
     except ValueError:  # NumPy's flag allows any stride on an axis of size 1
         return torch.from_numpy(array.copy())
 
 
-def _to_host(x: torch.Tensor) -> Array:
+def to_host(x: torch.Tensor) -> Array:
+    """An array, in the tensor's own memory if it can be."""
     if x.dtype is torch.bfloat16:
         return x.view(torch.int16).numpy(force=True).view(to_numpy("bfloat16"))  # type: ignore[no-any-return]
     return x.numpy() if x.is_cpu else x.cpu().numpy()  # type: ignore[no-any-return]
+
+
+def _without_autograd(allowed: bool) -> Callable[[], AbstractContextManager[object]]:
+    """This skips autograd's bookkeeping, as inference_mode does, but leaves ordinary tensors."""
+    return (allowed and entry_point(torch, "_C._AutoDispatchBelowADInplaceOrView")) or nullcontext
 
 
 class TorchBackend(EagerBackend[torch.Tensor]):
@@ -75,13 +82,13 @@ class TorchBackend(EagerBackend[torch.Tensor]):
     def store(self, array: Array, old: torch.Tensor | None) -> torch.Tensor:
         """A copy on the device. On a GPU a variable never moves, since captured graphs hold its address."""
         if self.gpu is not None and old is not None:
-            return old.copy_(_from_host(array))
+            return old.copy_(from_host(array))
         with torch.inference_mode(False):  # or no later run outside that mode could write to it
-            return _from_host(array).to(self.native_device, copy=True)
+            return from_host(array).to(self.native_device, copy=True)
 
     def fetch(self, values: Sequence[torch.Tensor]) -> list[Array]:
         """Copies on the host."""
-        return [np.array(_to_host(value), order="C") for value in values]
+        return [np.array(to_host(value), order="C") for value in values]
 
     def stack(self, values: Sequence[torch.Tensor]) -> torch.Tensor:
         """One tensor of them all."""
@@ -94,6 +101,25 @@ class TorchBackend(EagerBackend[torch.Tensor]):
         skipping = {} if ok is None else skipping_adam(writes, ok)
         return [skipping[v] if v in skipping else conditional(v, value, ok) for v, value in writes.items()]
 
+    def native_function(self, block: Block) -> Kernel:
+        """It runs without autograd and autocast. The user's other settings apply, as to their own modules."""
+        function, device = super().native_function(block), "cpu" if self.gpu is None else "cuda"
+        scope = _without_autograd(not has_custom_op(block.steps))
+
+        def call(*values: torch.Tensor) -> object:
+            with scope():
+                if not torch.is_autocast_enabled(device):
+                    return function(*values)
+                with torch.autocast(device, enabled=False):
+                    return function(*values)
+
+        return call
+
+    def wait(self, values: Sequence[torch.Tensor]) -> None:
+        """On a GPU, for all its work."""
+        if self.cuda:
+            torch.cuda.synchronize(self.native_device)
+
     def compile(self, function: Kernel, program: Program, shapes: Sequence[tuple[int, ...]]) -> Runner:
         """Run the kernels in turn."""
         written, variables, n = program.written, program.written + program.read, len(program.written)
@@ -103,15 +129,14 @@ class TorchBackend(EagerBackend[torch.Tensor]):
             graphed = GraphedProgram(function, n, self.cuda, self.precision, capturable=own and not waits)
 
             def start(state: State, feeds: Sequence[Array]) -> Started:
-                wait, outputs = graphed([state[variable] for variable in variables], [*map(_from_host, feeds)])
+                wait, outputs = graphed([state[variable] for variable in variables], [*map(from_host, feeds)])
                 return lambda: wait() or self.fetch(outputs)
 
             return start
 
         used = {step.inputs[1] for step in program.block.steps if step.op in (CONV, CONV_INPUT)}
         filters = [variable for variable in program.read if variable in used]
-        # This skips autograd's bookkeeping, as inference_mode does, but leaves ordinary tensors.
-        scope = (own and entry_point(torch, "_C._AutoDispatchBelowADInplaceOrView")) or nullcontext
+        scope = _without_autograd(own)
         present = {step.op for step in program.block.steps}
         convolves, recurs = {CONV, CONV_INPUT, CONV_FILTER, SCAN} & present, {lstm.ONEDNN_LSTM, SCAN} & present
         kinds = {"matmul": True, "conv": convolves, "rnn": recurs}
@@ -124,11 +149,11 @@ class TorchBackend(EagerBackend[torch.Tensor]):
                     state[variable] = images.packed(state[variable])
             with scope():
                 results = (shielded if interferes() else function)(
-                    *[state[variable] for variable in variables], *map(_from_host, feeds)
+                    *[state[variable] for variable in variables], *map(from_host, feeds)
                 )
             if n:
                 state.update(zip(written, results, strict=False))
-            return [_to_host(x) for x in results[n:]]
+            return [to_host(x) for x in results[n:]]
 
         return run
 
