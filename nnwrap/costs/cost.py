@@ -6,8 +6,11 @@ from dataclasses import KW_ONLY
 from functools import partial
 from typing import Any, ClassVar
 
+import numpy as np
+
 from nnwrap import ops
 from nnwrap.core import dtypes
+from nnwrap.core.dtypes import Array
 from nnwrap.errors import ConfigError, ShapeError
 from nnwrap.graph import Tensor
 from nnwrap.graph.dims import product, unify
@@ -29,6 +32,8 @@ class Cost(ModelNode, abstract=True):
     averages_all: ClassVar[bool] = False
     classifies: ClassVar[bool] = True  # its targets may be classes, which `class_weight` can weigh
     weighs_samples: ClassVar[bool] = True  # false if `sample_weight` means something else, and may be negative
+    takes_labels: ClassVar[bool] = False  # a target without the classes' axis holds whole numbers
+    aligned: ClassVar[bool] = True  # false if a target has a length of its own, whatever the prediction's
     elementwise: bool = False
     _: KW_ONLY
     weight: float = 1.0
@@ -47,6 +52,20 @@ class Cost(ModelNode, abstract=True):
     def counted(self, target: Tensor, prediction: Tensor) -> Tensor | None:
         """A bool mask of the positions to include in the loss, or None for all. Override it to ignore padding."""
         return None
+
+    def _counted_losses(self, target: Tensor, prediction: Tensor) -> Tensor | None:
+        """A bool mask of the values from `build` that the mean is over."""
+        return self.counted(target, prediction)
+
+    def stand_in_target(self, shape: tuple[int, ...]) -> Array:
+        """A valid target for a prediction of that shape, with which to check or time a model that has no data."""
+        if self.takes_labels:
+            return np.broadcast_to(np.int64(0), shape[:-1])
+        return np.broadcast_to(np.float32(0), shape)
+
+    def named_inputs(self) -> dict[str, str]:
+        """The further inputs of `build` that a Network is to pass, each with the name of a tensor of its model."""
+        return {}
 
     def count(self, output: Tensor) -> Tensor:
         """The number of rows or positions that `output`, a loss returned by this cost, was averaged over.
@@ -104,7 +123,7 @@ class Cost(ModelNode, abstract=True):
         weights = inputs.pop("sample_weight", None)
         inputs = _prepared(inputs)
         paired = "target" in inputs and "prediction" in inputs
-        counted = self.counted(inputs["target"], inputs["prediction"]) if paired else None
+        counted = self._counted_losses(inputs["target"], inputs["prediction"]) if paired else None
         losses = self._build_with_class_weights(**inputs) if self._class_weights else self.build(**inputs)
         if not isinstance(losses, Tensor):
             raise ConfigError(f"a cost's build must return one tensor, got {losses!r}")

@@ -5,8 +5,10 @@ from dataclasses import KW_ONLY
 from nnwrap import ops
 from nnwrap.core.fields import NonNegative
 from nnwrap.costs.cost import Cost, matching
+from nnwrap.errors import ShapeError
 from nnwrap.graph import Tensor
 from nnwrap.ops import base
+from nnwrap.ops.checks import checked, checked_weights
 
 
 class SSE(Cost):
@@ -49,6 +51,53 @@ class Huber(Cost):
         error = prediction - matching(target, prediction)
         clipped = ops.clip_by_value(error, min_value=-self.delta, max_value=self.delta)
         return clipped * (error - 0.5 * clipped)
+
+
+class Poisson(Cost):
+    """`rate - target * log(rate)`, the negative log-likelihood of counts without its constant; the mean of all.
+
+    The prediction is `log(rate)`, so the last layer needs no activation. With `log_rate: false` it is the rate itself,
+    and `epsilon` is added inside the logarithm.
+    """
+
+    averages_all = True
+    classifies = False
+    _: KW_ONLY
+    log_rate: bool = True
+    epsilon: NonNegative = 1e-8
+
+    def build(self, target: Tensor, prediction: Tensor) -> Tensor:
+        """The loss of each element."""
+        counts = checked_weights(matching(target, prediction), "a count")
+        if self.log_rate:
+            return ops.exp(prediction) - counts * prediction
+        message = "a predicted rate is {value}. End the model with a softplus, or predict its logarithm (log_rate)."
+        rate = checked(prediction, ~(prediction < 0), message, prediction)
+        return rate - counts * ops.log(rate + self.epsilon)
+
+
+class CosineDistance(Cost, aliases=("Cosine",)):
+    """`1 - cos(target, prediction)` for vectors along the last axis, from 0 to 2; the mean over all positions.
+
+    A vector's norm counts as at least `epsilon`, so one of zeros has a distance of 1 from all.
+    """
+
+    averages_all = True
+    classifies = False
+    _: KW_ONLY
+    epsilon: NonNegative = 1e-8
+
+    def _norm(self, x: Tensor) -> Tensor:
+        return ops.sqrt(ops.maximum(ops.reduce_sum(x * x, -1), self.epsilon**2))
+
+    def build(self, target: Tensor, prediction: Tensor) -> Tensor:
+        """The distance at each position."""
+        if prediction.n_dim < 2 or prediction.dims[-1] == 1 or not target.dims:
+            raise ShapeError(
+                f"a cosine needs rows of two values or more, got shapes {target.shape} and {prediction.shape}"
+            )
+        target = matching(target, prediction)
+        return 1 - ops.reduce_sum(target * prediction, -1) / self._norm(target) / self._norm(prediction)
 
 
 class NormalKLDivergence(Cost):

@@ -216,6 +216,18 @@ class F1(_ConfusionMetric):
         return 2 * true_positives, predicted + support
 
 
+class IoU(_ConfusionMetric):
+    """`TP / (TP + FP + FN)`: intersection over union, or the Jaccard index. The arguments are those of `Precision`."""
+
+    @property
+    def label(self) -> str:
+        """Its key in results: `name`, or else `iou`."""
+        return self.name or "iou"
+
+    def _ratio(self, true_positives: Array, predicted: Array, support: Array) -> tuple[Array, Array]:
+        return true_positives, predicted + support - true_positives
+
+
 class AUC(_MultilabelMetric):
     """The exact area under the ROC curve; above two classes, the mean of each against the rest.
 

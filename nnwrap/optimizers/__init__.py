@@ -1,7 +1,10 @@
 """Optimizers: short formulas over shared stages."""
 
 from nnwrap.optimizers import schedules
-from nnwrap.optimizers.optimizer import Optimizer
+from nnwrap.optimizers.groups import Group
+from nnwrap.optimizers.layerwise import Adafactor, Lamb
+from nnwrap.optimizers.muon import Muon
+from nnwrap.optimizers.optimizer import GradientNorms, Optimizer
 from nnwrap.optimizers.recipes import (
     SGD,
     SM3,
@@ -11,6 +14,7 @@ from nnwrap.optimizers.recipes import (
     AdamW,
     GravesRMSProp,
     LazyAdam,
+    Lion,
     Momentum,
     NeonRMSProp,
     RMSProp,
@@ -20,13 +24,19 @@ from nnwrap.optimizers.slots import Slots
 __all__ = [
     "SGD",
     "SM3",
+    "Adafactor",
     "Adagrad",
     "Adam",
     "AdamW",
     "Adamax",
+    "GradientNorms",
     "GravesRMSProp",
+    "Group",
+    "Lamb",
     "LazyAdam",
+    "Lion",
     "Momentum",
+    "Muon",
     "NeonRMSProp",
     "Optimizer",
     "RMSProp",

@@ -1,7 +1,7 @@
 """Gradients gathered over several calls, weighted so that they give the step of one large batch."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from nnwrap import ops
 from nnwrap.graph import Dim, Operation, Tensor, Variable
@@ -14,6 +14,12 @@ from nnwrap.ops.scatter import PUT
 from nnwrap.optimizers.slots import SlotOwner, Slots
 
 Gradients = dict[Variable, Tensor]
+
+
+class Accumulator(SlotOwner, Protocol):
+    """What gathering gradients needs of an optimizer."""
+
+    accumulate: int
 
 
 class Share(NamedTuple):
@@ -77,8 +83,7 @@ def _sum_slot(optimizer: SlotOwner, variable: Variable, number: int) -> Variable
     return Slots(optimizer, variable).slot(numbered("sum", number))
 
 
-def _touched_slots(optimizer: SlotOwner, gradients: Gradients) -> dict[Variable, Variable]:
-    sparse = [variable for variable, g in gradients.items() if optimizer.is_sparse(variable) and as_rows(g)]
+def _touched_slots(optimizer: SlotOwner, sparse: Gradients) -> dict[Variable, Variable]:
     return {v: Slots(optimizer, v).slot("touched", False, v.shape[:1], "bool") for v in sparse}
 
 
@@ -89,8 +94,8 @@ def _means(sums: Sequence[Mapping[Variable, Tensor]], calls: Tensor) -> Gradient
     return {variable: total / ops.cast(calls, total.dtype) for variable, total in totals.items()}
 
 
-def accumulated(optimizer: SlotOwner, gradients: Gradients, parts: Sequence[Share]) -> Accumulated:
-    """Add one call's gradients, of which `parts` are the shares, to those that are pending."""
+def accumulated(optimizer: Accumulator, sparse: Gradients, parts: Sequence[Share]) -> Accumulated:
+    """Add the shares of one call's gradients to those that are pending. The `sparse` ones update just their rows."""
     calls = optimizer.state("calls", (), 0, "int64")
     totals: dict[Variable, Tensor] = {calls: calls + 1}
     sums = []
@@ -107,8 +112,8 @@ def accumulated(optimizer: SlotOwner, gradients: Gradients, parts: Sequence[Shar
             totals[slot] = slot * ops.cast(kept, slot.dtype) + own[variable] * ops.cast(added, slot.dtype)
         sums.append({variable: totals[slot] for variable, slot in slots.items()})
     touched = {}
-    for variable, slot in _touched_slots(optimizer, gradients).items():
-        rows = as_rows(gradients[variable])
+    for variable, slot in _touched_slots(optimizer, sparse).items():
+        rows = as_rows(sparse[variable])
         assert rows
         totals[slot] = touched[variable] = PUT(slot, rows.indices, ops.ones_like(rows.indices, "bool"))
     due = calls >= optimizer.accumulate - 1
@@ -116,9 +121,9 @@ def accumulated(optimizer: SlotOwner, gradients: Gradients, parts: Sequence[Shar
     return Accumulated(_means(sums, calls + 1), due, writes, touched)
 
 
-def pending(optimizer: SlotOwner, gradients: Gradients, parts: Sequence[Share]) -> Accumulated:
+def pending(optimizer: SlotOwner, sparse: Gradients, parts: Sequence[Share]) -> Accumulated:
     """What calls like that one have left pending, to be applied without another."""
-    calls, touched = optimizer.state("calls", (), 0, "int64"), _touched_slots(optimizer, gradients)
+    calls, touched = optimizer.state("calls", (), 0, "int64"), _touched_slots(optimizer, sparse)
     sums = [{v: _sum_slot(optimizer, v, number) for v in share.gradients} for number, share in enumerate(parts)]
     counts = [optimizer.state(numbered("count", number), (), -1, "float64") for number in range(len(parts))]
     state = [calls, *counts, *touched.values(), *(slot for share in sums for slot in share.values())]

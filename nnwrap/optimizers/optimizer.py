@@ -3,22 +3,23 @@
 import inspect
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY
+from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
 from nnwrap import ops
 from nnwrap.constraints import Constraint
 from nnwrap.core import dtypes
 from nnwrap.core.fields import Count, NonNegative, Rate, read
-from nnwrap.core.registry import BUILT_IN
 from nnwrap.errors import ConfigError, ShapeError
 from nnwrap.graph import Operation, Tensor, Variable, names, nested
 from nnwrap.graph.walk import ordered, sources
-from nnwrap.node import ModelNode
 from nnwrap.ops import mode
 from nnwrap.ops.autodiff import gradient_pairs
 from nnwrap.ops.rows import as_rows
 from nnwrap.ops.scatter import fits
 from nnwrap.optimizers import accumulation, refusal
+from nnwrap.optimizers.formula import Formula, Membership, StepFacts
+from nnwrap.optimizers.groups import Group, arguments_of, group_numbers, has_own_rate
 from nnwrap.optimizers.schedules import Schedule
 from nnwrap.optimizers.slots import Slots, constrained, with_master_copy
 from nnwrap.pruning import mask_of, with_mask
@@ -37,27 +38,60 @@ class StepContext(NamedTuple):
     statistics: Mapping[Variable, Tensor]  # the layers' own new values in this step
 
 
-class Optimizer(ModelNode, abstract=True):
+class GradientNorms(NamedTuple):
+    """The L2 norms of a step's gradients as clipping meets them: after `accumulate`, and with regularizers."""
+
+    total: Tensor
+    by_variable: dict[Variable, Tensor]
+    applied: Tensor  # a bool, which is false in a call that only accumulates
+
+
+class Optimizer(Formula, abstract=True):
     """Turns gradients into an update. Subclass it and write `delta`, or `apply` to see all variables at once.
 
     The stages run in this order: the mean of `accumulate` calls' gradients; `clip_value`, `clip_norm` (each
     gradient's) and `global_clip_norm`; `weight_decay` (but not on the patterns in `no_decay`); the formula, at
     `learning_rate` times `schedule`; each variable's constraints; a moving average with `average_decay`.
+    Each of `groups` gives the variables that it matches a rate, a decay, a schedule or a formula of their own.
     A step whose loss, or gradients' squared norm, is not finite is refused with a CheckError, and changes nothing.
     """
 
     kind = "optimizer"
-    learning_rate: NonNegative = 1e-3
     _: KW_ONLY
-    schedule: Schedule | None = None
     accumulate: Count = 1
     clip_value: NonNegative | None = None
     clip_norm: NonNegative | None = None
     global_clip_norm: NonNegative | None = None
-    weight_decay: NonNegative = 0.0
     no_decay: list[str] | None = None
     average_decay: Rate | None = None
+    groups: list[Group] | None = None
     _context: StepContext | None = None
+
+    def _assign(self, args: Mapping[str, Any]) -> None:
+        super()._assign(args)  # this is not in `setup`, which subclasses replace
+        if not self.learning_rate and any(map(has_own_rate, self.groups or ())):
+            raise ConfigError(
+                "the groups' rates keep their proportion to the optimizer's learning_rate, so that cannot be 0. To "
+                "train only the groups, freeze the other variables."
+            )
+
+    @cached_property
+    def _members(self) -> list["Optimizer"]:
+        """The optimizer that moves each group's variables. It runs no stage but its formula."""
+        members = []
+        for number, group in enumerate(self.groups or ()):
+            member: Optimizer = type(group.optimizer or self)(**arguments_of(group, self))  # type: ignore[assignment]
+            member._membership = Membership(self, f"group_{number}", has_own_rate(group))
+            members.append(member)
+        return members
+
+    def _mover_of(self, variable: Variable) -> "Optimizer":
+        number = self._group_numbers.get(variable.name)
+        return self if number is None else self._members[number]
+
+    def schedules(self) -> list[Schedule | None]:
+        """Its own schedule, and that of each group."""
+        return [each.schedule for each in (self, *self._members)]
 
     def use_context(self, context: StepContext) -> None:
         """Build later steps for a Network, which has its own choice of frozen variables and its own masks."""
@@ -86,65 +120,22 @@ class Optimizer(ModelNode, abstract=True):
         with self._entered():
             return self._rate_variable()
 
-    def _rate_variable(self) -> Variable:
-        return self.state("learning_rate", (), self.learning_rate, "float64")  # type: ignore[no-any-return]
-
-    @property
-    def step(self) -> Tensor:
-        """Inside `delta` or `apply`: the number of this step, counted from 1."""
-        return self.state("step", (), 0, "int64") + 1  # type: ignore[no-any-return]
-
-    @property
-    def rate(self) -> Tensor:
-        """Inside `delta` or `apply`: this step's learning rate, in float64."""
-        rate = ops.cast(self._rate_variable(), "float64")
-        return rate * self.schedule(self.step - 1) if self.schedule else rate
-
     def set_learning_rate(self, session: Session, value: float) -> None:
-        """Change the rate in a session. Nothing is recompiled."""
+        """Change the rate in a session, and the groups' rates in proportion. Nothing is recompiled."""
         session.set_values({self.rate_variable: read(value, NonNegative, "the learning rate")})
 
     def averages(self) -> dict[Variable, Variable]:
         """The moving average of each trained variable and each layer's statistics, if `average_decay` is set."""
         return dict(getattr(self, "_averages", {}))
 
-    def delta(self, gradient: Tensor, slots: Slots) -> Tensor:
-        """What to subtract from one variable."""
-        raise ConfigError(f"{type(self).__name__} must define delta(gradient, slots) or apply(gradients)")
-
-    def keeps_rows(self) -> bool:
-        """Whether a row gradient may update just its rows: true if a zero gradient would change nothing."""
-        return False
-
-    def decay_of(self, variable: Variable) -> float:
-        """The weight decay that applies to a variable."""
-        return 0.0 if variable.name in self._undecayed else self.weight_decay
-
-    def is_sparse(self, variable: Variable) -> bool:
-        """Whether a row gradient of this variable updates just its rows."""
-        # What a built-in class promises of its own formula need not hold for the one that overrides it.
-        inherited = self.overrides("delta") and not self.overrides("keeps_rows")
-        return self.keeps_rows() and not inherited and not self.decay_of(variable)
-
-    def _slots_for(self, variable: Variable, gradient: Tensor) -> tuple[Slots, Tensor]:
-        rows = as_rows(gradient) if self.is_sparse(variable) else None
-        slots = Slots(self, variable, rows.indices if rows else None, self._touched.get(variable))
-        return slots, ops.cast(rows.merged() if rows else gradient, slots.dtype)
-
-    def _decays(self, variable: Variable) -> tuple[float, float]:
-        """The decay that is added to the gradient, and that which shrinks the weight directly."""
-        return self.decay_of(variable), 0.0
-
-    def apply(self, gradients: dict[Variable, Tensor]) -> object:
-        """The Operations that write the new values of the variables and of its own state."""
-        operations = []
-        for variable, gradient in gradients.items():
-            slots, gradient = self._slots_for(variable, gradient)
-            added, direct = self._decays(variable)
-            delta = self.delta(gradient + slots.value * added if added else gradient, slots)
-            slots.assign(variable, (slots.value * (1 - slots.rate * direct) if direct else slots.value) - delta)
-            operations += slots.operations
-        return operations
+    def gradient_norms(self) -> GradientNorms:
+        """The norms for the step, or the `flush`, that was built last. They cost nothing unless they are fetched."""
+        if not hasattr(self, "_unclipped"):
+            raise ConfigError("there are no gradients before minimize or apply_gradients has been called")
+        gradients, due = self._unclipped
+        norms = {variable: ops.global_norm(gradient) for variable, gradient in gradients.items()}
+        total = ops.global_norm(ops.stack([ops.cast(norm, "float64") for norm in norms.values()]))
+        return GradientNorms(total, norms, ops.constant(True) if due is None else due)
 
     @classmethod
     def signature(cls) -> inspect.Signature:
@@ -185,34 +176,44 @@ class Optimizer(ModelNode, abstract=True):
             raise ConfigError("there is nothing to flush before minimize or apply_gradients has been called")
         gradients, parts, statistics = self._accumulating
         with self._entered():
-            pending = accumulation.pending(self, gradients, parts)
+            pending = accumulation.pending(self, self._sparse(gradients), parts)
             return self._update(pending.gradients, {variable: variable for variable in statistics}, pending)
+
+    def _sparse(self, gradients: dict[Variable, Tensor]) -> dict[Variable, Tensor]:
+        """The gradients that update just their rows."""
+        return {v: g for v, g in gradients.items() if self._mover_of(v).is_sparse(v) and as_rows(g)}
 
     def _step(self, pairs: list[tuple[Tensor | None, Variable]], loss: Tensor | None) -> Operation:
         gradients, losses = _usable(pairs, self._trains), [] if loss is None else [loss]
-        self._undecayed = set(select_names([variable.name for _, variable in pairs], self.no_decay or []))
+        known = dict.fromkeys(variable.name for _, variable in pairs)
+        self._group_numbers = group_numbers(self.groups or (), known)
+        self._own_facts = StepFacts(loss, gradients, known, set(select_names(known, self.no_decay or [])))
+        highest_rate = reduce(ops.maximum, [member.rate for member in self._members], self.rate)
         self._trained = self.trained_variables.union(gradients)
         statistics = {} if self.average_decay is None else self._statistics([*losses, *gradients.values()])
         checks = [
             *map(refusal.finite_loss, losses),
-            refusal.finite_gradients(gradients.values(), self.rate, self.clip_value is not None),
+            refusal.finite_gradients(gradients.values(), highest_rate, self.clip_value is not None),
         ]
         if self.accumulate == 1:
             update = self._update(gradients, statistics, None)
         else:
             parts = [accumulation.Share(gradients, None)] if loss is None else accumulation.shares(loss, gradients)
             self._accumulating = gradients, parts, list(statistics)
-            pending = accumulation.accumulated(self, gradients, parts)
+            pending = accumulation.accumulated(self, self._sparse(gradients), parts)
             update = self._update(pending.gradients, statistics, pending)
         return Operation(update, "minimize", trains=True, needs=[*losses, *checks])
 
-    def _stays_finite(self, variable: Variable) -> bool:
-        """Whether gradients that pass their check are sure to leave a variable finite.
+    def _applied(self, gradients: dict[Variable, Tensor]) -> Operation:
+        """The writes of each group's formula, and of its own for the other variables."""
+        shares: dict[Optimizer, dict[Variable, Tensor]] = {}
+        for variable, gradient in gradients.items():
+            shares.setdefault(self._mover_of(variable), {})[variable] = gradient
+        return Operation([mover.apply(share) for mover, share in shares.items()])
 
-        Checking its new value is the alternative, but that value can then not be computed in place.
-        """
-        own_code = any(part.module() != BUILT_IN for part in [self, self.schedule or self, *variable.constraints])
-        return not own_code and self.args.get("epsilon") != 0 and variable.dtype != "float16"
+    def _needs_check(self, variable: Variable) -> bool:
+        mover: Optimizer = self._mover_of(variable)
+        return not mover._stays_finite(variable)
 
     def _update(
         self,
@@ -221,8 +222,9 @@ class Optimizer(ModelNode, abstract=True):
         pending: accumulation.Accumulated | None,
     ) -> Operation:
         """All the stages after accumulation. `statistics` has the layers' own new values, to be averaged."""
-        self._touched = pending.touched if pending else {}
-        applied = Operation(self.apply(self._clipped(gradients)))
+        self._facts.touched = touched = pending.touched if pending else {}
+        self._unclipped = gradients, pending.due if pending else None
+        applied = self._applied(self._clipped(gradients))
         values: dict[Variable, Tensor] = {}
         for write in applied.writes:
             if write.variable in values:
@@ -232,14 +234,14 @@ class Optimizer(ModelNode, abstract=True):
             if variable in values:
                 values |= with_master_copy(self, variable, values[variable])
             if variable in values and (constraints := self._constraints_of(variable)):
-                values[variable] = constrained(variable, constraints, values[variable], self._touched.get(variable))
+                values[variable] = constrained(variable, constraints, values[variable], touched.get(variable))
         if self.average_decay is not None:
             for variable, new in ({v: values.get(v, v) for v in gradients} | dict(statistics)).items():
                 values |= self._averaged(variable, new)
         values[self.state("step", (), 0, "int64")] = self.step
         if pending:
             values = {variable: ops.where(pending.due, value, variable) for variable, value in values.items()}
-        unsure = [values[variable] for variable in gradients if variable in values and not self._stays_finite(variable)]
+        unsure = [values[variable] for variable in gradients if variable in values and self._needs_check(variable)]
         writes = [variable.assign(value) for variable, value in values.items()] + (pending.writes if pending else [])
         return Operation(writes, needs=[*applied.needs, *([refusal.finite_weights(unsure)] if unsure else [])])
 

@@ -105,44 +105,53 @@ class GravesRMSProp(Optimizer):
         return self.decay1 == self.decay2 and super()._stays_finite(variable)
 
 
-class _Moments(Optimizer):
+class Moments(Optimizer, abstract=True):
+    """What Adam and its relatives share: moving means of the gradient and of its square."""
+
     beta1: Rate = 0.9
     beta2: Rate = 0.999
     epsilon: NonNegative = 1e-8
 
-
-class Adam(_Moments):
-    """Adam as in torch.optim. Every row moves in every step, even if its gradient is zero."""
-
-    def delta(self, gradient: Tensor, slots: Slots) -> Tensor:
-        """rate * m / (1 - beta1 ** t) / (sqrt(v / (1 - beta2 ** t)) + epsilon)."""
+    def _corrected_moments(self, gradient: Tensor, slots: Slots) -> tuple[Tensor, Tensor]:
+        """Move the slots `m` and `v`. Gives the mean, and the root mean square plus epsilon, without their bias."""
         mean, squares = slots.average("m", self.beta1, gradient), slots.average("v", self.beta2, gradient * gradient)
         first, second = (
             ops.cast(1 - b ** ops.cast(self.step, "float64"), slots.dtype) for b in (self.beta1, self.beta2)
         )
-        return slots.rate * (mean / first) / (ops.sqrt(squares / second) + self.epsilon)
+        return mean / first, ops.sqrt(squares / second) + self.epsilon
 
-    def apply(self, gradients: dict[Variable, Tensor]) -> object:
-        """One fused update for each set of variables that share a dtype and a decay. It computes what `delta` does."""
-        if self.overrides("delta"):
-            return super().apply(gradients)
-        groups: dict[tuple[str, float], list[tuple[Slots, Tensor]]] = {}
+    def _fused_adam(self, gradients: dict[Variable, Tensor], rate: Tensor) -> object:
+        """Adam's step as one update for each set of variables that share a dtype and a decay."""
+        sets: dict[tuple[str, float], list[tuple[Slots, Tensor]]] = {}
         for variable, gradient in gradients.items():
             slots, gradient = self._slots_for(variable, gradient)
             added, direct = self._decays(variable)
-            groups.setdefault((slots.dtype, direct), []).append(
+            sets.setdefault((slots.dtype, direct), []).append(
                 (slots, gradient + slots.value * added if added else gradient)
             )
-        for (_, decay), group in groups.items():
-            columns = zip(*((g, s.value, s.read("m"), s.read("v")) for s, g in group), strict=True)
+        for (_, decay), alike in sets.items():
+            columns = zip(*((g, s.value, s.read("m"), s.read("v")) for s, g in alike), strict=True)
             options = {"beta1": self.beta1, "beta2": self.beta2, "epsilon": self.epsilon, "decay": decay}
-            new = ADAM.apply(self.rate, self.step, *(x for column in columns for x in column), **options)
-            for i, (slots, _) in enumerate(group):
+            new = ADAM.apply(rate, self.step, *(x for column in columns for x in column), **options)
+            for i, (slots, _) in enumerate(alike):
                 for variable, value in zip(
-                    (slots.variable, slots.slot("m"), slots.slot("v")), new[i :: len(group)], strict=True
+                    (slots.variable, slots.slot("m"), slots.slot("v")), new[i :: len(alike)], strict=True
                 ):
                     slots.assign(variable, value)
-        return [slots.operations for group in groups.values() for slots, _ in group]
+        return [slots.operations for alike in sets.values() for slots, _ in alike]
+
+
+class Adam(Moments):
+    """Adam as in torch.optim. Every row moves in every step, even if its gradient is zero."""
+
+    def delta(self, gradient: Tensor, slots: Slots) -> Tensor:
+        """rate * m / (1 - beta1 ** t) / (sqrt(v / (1 - beta2 ** t)) + epsilon)."""
+        mean, size = self._corrected_moments(gradient, slots)
+        return slots.rate * mean / size
+
+    def apply(self, gradients: dict[Variable, Tensor]) -> object:
+        """Fused updates, which compute what `delta` does."""
+        return super().apply(gradients) if self.overrides("delta") else self._fused_adam(gradients, self.rate)
 
 
 class AdamW(Adam):
@@ -167,7 +176,7 @@ class LazyAdam(Adam):
         return self.keeps_rows()
 
 
-class Adamax(_Moments):
+class Adamax(Moments):
     """Adam with the largest recent gradient in place of the root mean square."""
 
     def delta(self, gradient: Tensor, slots: Slots) -> Tensor:
@@ -176,6 +185,27 @@ class Adamax(_Moments):
         peak = slots.write("u", ops.maximum(slots.read("u") * self.beta2, abs(gradient)))
         size = self.rate / (1 - self.beta1 ** ops.cast(self.step, "float64"))
         return ops.cast(size, slots.dtype) * mean / (peak + self.epsilon)
+
+
+class Lion(Optimizer):
+    """Moves each weight by the rate, against the sign of its momentum (Chen et al., 2023), as in optax.
+
+    It wants a rate 3 to 10 times lower than AdamW's, and a `weight_decay` as much higher. That shrinks the weights
+    directly.
+    """
+
+    learning_rate: NonNegative = 1e-4
+    beta1: Rate = 0.9
+    beta2: Rate = 0.99
+
+    def _decays(self, variable: Variable) -> tuple[float, float]:
+        return 0.0, self.decay_of(variable)
+
+    def delta(self, gradient: Tensor, slots: Slots) -> Tensor:
+        """`rate * sign(beta1 * m + (1 - beta1) * g)`, with `m` as it was before this step."""
+        direction = slots.read("m") * self.beta1 + gradient * (1 - self.beta1)
+        slots.average("m", self.beta2, gradient)
+        return ops.sign(direction) * slots.rate
 
 
 class SM3(Optimizer):

@@ -18,17 +18,12 @@ from nnwrap.ops.scatter import PUT
 class SlotOwner(Protocol):
     """What the stages of a step need of their optimizer."""
 
-    accumulate: int
-
     @property
     def rate(self) -> Tensor:
         """This step's learning rate."""
 
     def state(self, slot: str, shape: Sequence[int], initializer: float, dtype: DTypeLike) -> Variable:
         """One of its own variables, made on first use."""
-
-    def is_sparse(self, variable: Variable) -> bool:
-        """Whether a row gradient of this variable updates just its rows."""
 
 
 def where_rows(touched: Tensor | None, new: Tensor, old: Tensor) -> Tensor:

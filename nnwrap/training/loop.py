@@ -54,7 +54,10 @@ class _Epoch:
         sums, collected = self.totals.sums, self.totals.collected
         other_sums = sums.ndim and graph.statistics[0].shape != sums.shape
         if other_sums or (collected and len(collected[0]) != len(graph.statistics) - 1):
-            raise ConfigError("the run stopped within an epoch, so it can resume only with the same costs and metrics")
+            raise ConfigError(
+                "the run stopped within an epoch, so it can resume only with the same costs and metrics, and "
+                "the same log_gradient_norm"
+            )
 
     def _calls(self) -> Iterator[Call]:
         if isinstance(self.data, Stream):
@@ -109,7 +112,9 @@ class _Epoch:
         if self.sample is None:
             raise FeedError("the data has no rows")
         if self.steps.objective.optimizer.accumulate > 1:
-            self.steps.get(self.sample, "flush").function()
+            with Uninterrupted():
+                self.totals.add_flushed(self.steps.get(self.sample, "flush").function.run([]))
+                self._record()
         return self.totals.results() if self.totals.sums.ndim else {}
 
 
@@ -152,7 +157,7 @@ class Fit(Generic[Net]):
         if isinstance(self.data, Batches):
             resuming.find_place(state, self.data)
         if at.batch and not state.collected and any(metric.collects for metric in self.steps.objective.all_metrics()):
-            message = "the file holds no scores, so this epoch's AUC and the like cover only its rest"
+            message = "the file holds no scores, so this epoch's AUC, R2 and the like cover only its rest"
             warnings.warn(message, stacklevel=5)
         at.n_batches = len(self.data) if isinstance(self.data, Batches) else self.data.length
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from nnwrap.errors import ConfigError, suggest
 from nnwrap.training.callbacks import Logs
+from nnwrap.training.gradient_norms import GRADIENT_NORM, is_detail
 from nnwrap.training.objective import Objective
 from nnwrap.training.options import EarlyStopping, Plateau, Train
 from nnwrap.training.state import TrainState
@@ -15,6 +16,7 @@ def check_monitors(state: TrainState, objective: Objective, options: Train, vali
     """Refuse, before an epoch is spent, to watch a value that this fit will not compute."""
     known = objective.labels()
     known += [f"val_{name}" for name in known if validated]
+    known += [GRADIENT_NORM] if options.log_gradient_norm else []
     was_validated = resume and not np.isnan(state.history.get("val_loss", [])[state.position.start :]).all()
     for rule in filter(None, (options.early_stopping, options.plateau)):
         if (name := rule.monitor or ("val_loss" if was_validated else "loss")) not in known:
@@ -36,7 +38,7 @@ def _epochs_since_best(state: TrainState, objective: Objective, rule: EarlyStopp
 def end_epoch(state: TrainState, objective: Objective, logs: Logs, options: Train, validated: bool) -> None:
     """Add an epoch to the history, and act on it."""
     position, optimizer = state.position, state.optimizer_state
-    for name in dict.fromkeys([*state.history, *logs]):
+    for name in dict.fromkeys([*state.history, *(name for name in logs if not is_detail(name))]):
         state.history.setdefault(name, [math.nan] * position.epoch).append(logs.get(name, math.nan))
     position.epoch += 1
     state.rewind_epoch()

@@ -2,9 +2,9 @@
 
 import inspect
 import math
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -12,59 +12,37 @@ from nnwrap import ops
 from nnwrap.core import dtypes, registry, settings
 from nnwrap.core.dtypes import Array
 from nnwrap.core.fields import read, where
-from nnwrap.costs.classification import PolicyGradient, SoftmaxCrossEntropy
+from nnwrap.costs.classification import PolicyGradient
 from nnwrap.costs.cost import Cost
+from nnwrap.costs.function import FunctionCost, as_cost
 from nnwrap.data.columns import Columns, Key, title
 from nnwrap.errors import ConfigError, FeedError, listed, located
-from nnwrap.graph import Dim, Input, Operation, Size, Spec, Tensor, Variable, nested
+from nnwrap.graph import Dim, Input, Operation, Size, Tensor, Variable, names, nested
 from nnwrap.metrics.metric import Metric
+from nnwrap.node.wiring import make_io_node
 from nnwrap.ops.checks import checked_weights
 from nnwrap.optimizers.accumulation import count_behind
 from nnwrap.optimizers.optimizer import StepContext
 from nnwrap.regularizers import penalties_on
+from nnwrap.training import gradient_norms
+from nnwrap.training.loss_graph import LossGraph, TrainingStep
 from nnwrap.training.model_io import ModelIO
 from nnwrap.training.optimizer_state import OptimizerState, unbuilt
 from nnwrap.training.options import Train
 from nnwrap.training.state import TrainState
 from nnwrap.transforms.functional import functional
 
-
-class TrainingStep(NamedTuple):
-    """What a training run computes in place of a LossGraph's `loss` and `statistics`, and what it writes."""
-
-    loss: Tensor
-    statistics: list[Tensor]
-    update: Operation
-    flush: Operation  # applies what the optimizer's `accumulate` has left pending
+Made = TypeVar("Made")
 
 
-@dataclass(eq=False)
-class LossGraph:
-    """The loss and statistics for one form of data. `feeds` are in the order of its columns."""
+def _read_metrics(config: object) -> list[Metric]:
+    return nested.leaves(read(config, list[Metric] | Metric, "metrics"))
 
-    feeds: list[Tensor]
-    data_loss: Tensor
-    loss: Tensor
-    statistics: list[Tensor]  # one float64 vector that adds up, led by the loss; then what metrics collect
-    parts: list[str]  # the label of each (total, count) pair in that vector
-    metrics: list[tuple[str, Metric, list[tuple[int, ...]]]]
 
-    def results(self, sums: Array, collected: Sequence[Sequence[Array]]) -> dict[str, float]:
-        """The loss and metrics, from the statistics of any number of batches."""
-        end = 1 + 2 * len(self.parts)
-        means = sums[1:end:2] / np.maximum(sums[2:end:2], 1)
-        results = {"loss": float(means.sum())}
-        results |= {f"{label}_loss": float(mean) for label, mean in zip(self.parts, means, strict=True) if label}
-        joined = map(np.concatenate, zip(*collected, strict=True))
-        for label, metric, shapes in self.metrics:
-            totals = []
-            for shape in shapes:
-                size = 0 if metric.collects else math.prod(shape)
-                totals.append(next(joined, None) if metric.collects else sums[end : end + size].reshape(shape))
-                end += size
-            # A NaN output would pass for the first class.
-            results[label] = math.nan if totals[0] is None or math.isnan(sums[0]) else metric.result(*totals)  # type: ignore[arg-type]
-        return results
+def _same_cost(a: Cost, b: Cost) -> bool:
+    """Whether two costs compute the same. Two functions may have one name, so their configs cannot tell."""
+    same_function = not (isinstance(a, FunctionCost) and isinstance(b, FunctionCost)) or a.function == b.function
+    return same_function and unbuilt(a).to_config() == unbuilt(b).to_config()
 
 
 class Objective:
@@ -84,26 +62,25 @@ class Objective:
         self.frozen, self.masks = frozenset(state.frozen), dict(state.masks)
         self._trained = state.trained_variables()
         self.class_weight = list(options.class_weight or ())
+        self.log_gradient_norm = options.log_gradient_norm
         self.costs: dict[str, Cost] = {}
-        for name, cost in self._by_output("cost", options.cost, Cost).items():
-            same = name in known and unbuilt(known[name]).to_config() == unbuilt(cost).to_config()
-            self.costs[name] = known[name] if same else unbuilt(cost)
-        listed_metrics = self._by_output("metrics", options.metrics, list[Metric] | Metric)
-        self.metrics: dict[str, list[Metric]] = {name: nested.leaves(each) for name, each in listed_metrics.items()}
+        for name, cost in self._by_output("cost", options.cost, as_cost).items():
+            self.costs[name] = known[name] if name in known and _same_cost(known[name], cost) else unbuilt(cost)
+        self.metrics = self._by_output("metrics", options.metrics, _read_metrics)
         self.targets = {name: None for name in model_io.outputs if name in self.costs or self.metrics.get(name)}
         self._built: dict[Hashable, LossGraph] = {}
         self._steps: dict[LossGraph, TrainingStep] = {}
 
-    def _by_output(self, what: str, config: object, hint: object) -> dict[str, Any]:
+    def _by_output(self, what: str, config: object, make: Callable[[object], Made]) -> dict[str, Made]:
         outputs = self.model_io.outputs
         with located(where(config)):
             if config is None or config == []:
                 return {}
             if len(outputs) == 1 and not (isinstance(config, Mapping) and config.keys() == outputs.keys()):
-                return {next(iter(outputs)): read(config, hint, what)}
+                return {next(iter(outputs)): make(config)}
             if not isinstance(config, Mapping) or not config.keys() <= outputs.keys():
                 raise ConfigError(f"with several outputs, `{what}` maps their names ({listed(outputs)}) to each one's")
-            return {name: read(each, hint, what) for name, each in config.items()}
+            return {name: make(each) for name, each in config.items()}
 
     def to_config(self) -> dict[str, Any]:
         """The costs and metrics, checked and in the form that `Train` takes."""
@@ -127,8 +104,12 @@ class Objective:
 
     def measures_like(self, other: "Objective") -> bool:
         """Whether the statistics of both add up."""
-        penalized = [bool(each.penalties()) for each in (self, other)]
-        return registry.plain(self.to_config()) == registry.plain(other.to_config()) and len(set(penalized)) == 1
+        return (
+            registry.plain(self.to_config()) == registry.plain(other.to_config())
+            and all(_same_cost(cost, other.costs[name]) for name, cost in self.costs.items())
+            and bool(self.penalties()) == bool(other.penalties())
+            and self.log_gradient_norm == other.log_gradient_norm
+        )
 
     def penalties(self) -> list[Tensor]:
         """The regularizers' penalties on the variables that it trains."""
@@ -147,14 +128,16 @@ class Objective:
     def _cost_parameters(self) -> list[Variable]:
         return [variable for cost in self.costs.values() for variable in cost.get_parameters_to_train()]
 
-    def _spec(self, key: Key, array: Array) -> Spec:
-        prediction = self.model_io.outputs[key[1]]
-        dims = tuple(
+    def _spec(self, key: Key, array: Array) -> tuple[tuple[Size | None, ...], str]:
+        prediction, cost = self.model_io.outputs[key[1]], self.costs.get(key[1])
+        dims: tuple[Size | None, ...] = tuple(
             own if isinstance(own, Dim) else n
             for own, n in zip((*prediction.dims, *array.shape), array.shape, strict=False)
         )
+        if key[0] == "y" and cost and not cost.aligned:
+            dims = (*dims[:1], *[None] * (len(dims) - 1))
         fewer = key[0] == "y" and len(dims) < prediction.n_dim and prediction.dims[-1] != 1
-        labels = isinstance(self.costs.get(key[1]), SoftmaxCrossEntropy | PolicyGradient) or array.dtype.kind in "iub"
+        labels = (cost and cost.takes_labels) or array.dtype.kind in "iub"
         return dims, "int64" if fewer and labels else dtypes.accumulator(ops.base.floating(prediction).dtype)
 
     def loss_graph(self, columns: Columns) -> LossGraph:
@@ -181,6 +164,14 @@ class Objective:
             return weights
         return checked_weights(weights, "a sample weight")
 
+    def _named_inputs(self, cost: Cost) -> dict[str, Any]:
+        """The tensors of the model that a cost names as further inputs."""
+        known = self.model_io.inputs | self.model_io.outputs
+        with self.model.namespace, names.variable_scope(names.VariableScope(False, self.model.scope)):
+            return {
+                key: known[name] if name in known else make_io_node(name) for key, name in cost.named_inputs().items()
+            }
+
     def _losses(self, feeds: Mapping[Key, Tensor], rows: Size) -> list[tuple[str, Tensor, Tensor]]:
         """The label of each part of the loss, that part, and the number of rows or positions that it is the mean of."""
         if self.class_weight and len(self.costs) != 1:
@@ -188,7 +179,8 @@ class Objective:
         parts = []
         for name, cost in self.costs.items():
             cost.weigh_classes(self.class_weight)
-            loss = cost(self._target(feeds, name), self.model_io.outputs[name], self._weights(feeds, name))
+            others = self._named_inputs(cost) | {"sample_weight": self._weights(feeds, name)}
+            loss = cost(self._target(feeds, name), self.model_io.outputs[name], **others)
             if loss.dims:
                 raise ConfigError("a Network needs a scalar from its cost, so `elementwise` must be false")
             parts.append((name if len(self.model_io.outputs) > 1 else "", loss, cost.count(loss)))
@@ -202,6 +194,11 @@ class Objective:
 
     def _statistics(self, feeds: Mapping[Key, Tensor], name: str, metric: Metric) -> list[Tensor]:
         target, prediction, cost = self._target(feeds, name), self.model_io.outputs[name], self.costs.get(name)
+        if cost and not cost.aligned and metric.module() == registry.BUILT_IN:
+            raise ConfigError(
+                f"{metric.label} compares position by position, but the labels of {type(cost).__name__} are not "
+                "aligned with the output. Decode the predictions to score them."
+            )
         prediction = ops.cast(prediction, dtypes.accumulator(prediction.dtype))
         counted = cost.counted(target, prediction) if cost else None
         weights = feeds.get(("sample_weight", name)) if cost and cost.weighs_samples else None
@@ -239,16 +236,15 @@ class Objective:
         """Stand-ins for y and for any weights that a cost requires, given the shapes of the outputs."""
         targets, weights = {}, {}
         for name in self.targets:
-            labels = isinstance(cost := self.costs.get(name), SoftmaxCrossEntropy | PolicyGradient)
-            shape = shapes[name][: -1 if labels else None]
-            targets[name] = np.broadcast_to(np.zeros((), "int64" if labels else "float32"), shape)
+            cost, shape = self.costs.get(name), tuple(shapes[name])
+            targets[name] = cost.stand_in_target(shape) if cost else np.broadcast_to(np.float32(0), shape)
             if isinstance(cost, PolicyGradient):
-                weights[name] = np.broadcast_to(np.float32(1), shape)
+                weights[name] = np.broadcast_to(np.float32(1), shape[:-1])
         return targets, weights
 
     def rehearse(self) -> None:
         """Build the loss and the step for the usual form of data, to find errors without any data."""
-        if any(cost.module() != registry.BUILT_IN for cost in self.costs.values()):
+        if any(cost.module() != registry.BUILT_IN or isinstance(cost, FunctionCost) for cost in self.costs.values()):
             return  # only its data shows what a custom cost takes
         y, weights = self.usual_targets({name: [n or 0 for n in y.shape] for name, y in self.model_io.outputs.items()})
         roles: dict[str, Any] = {"x": self.model_io.inputs, "y": y, "sample_weight": weights}
@@ -262,8 +258,20 @@ class Objective:
             (data_loss, loss, *statistics), state = functional(roots, training=True, frozen=self.frozen)
             own = self._cost_parameters()
             self.optimizer.use_context(StepContext({*self._trained, *own}, self.masks, state))
+            variables = self.model.get_parameters_to_serialize() + own
+            detailed = variables if self.log_gradient_norm == "per_variable" else []
             with self.namespace:
-                step = self.optimizer.minimize(data_loss, self.model.get_parameters_to_serialize() + own)
+                step = self.optimizer.minimize(data_loss, variables)
                 update = Operation([step, [variable.assign(value) for variable, value in state.items()]], trains=True)
-                self._steps[graph] = TrainingStep(loss, statistics, update, self.optimizer.flush())
+                if norms := self._norm_statistics(detailed):
+                    statistics[0] = ops.concat([statistics[0], *norms], 0)
+                labels = gradient_norms.labels(detailed) if norms else []
+                trained = replace(graph, data_loss=data_loss, loss=loss, statistics=statistics, norms=labels)
+                self._steps[graph] = TrainingStep(
+                    trained, update, self.optimizer.flush(), self._norm_statistics(detailed)
+                )
         return self._steps[graph]
+
+    def _norm_statistics(self, detailed: Sequence[Variable]) -> list[Tensor]:
+        """The statistics of the gradient norms in the optimizer's latest step or flush, if they are logged."""
+        return [gradient_norms.statistics(self.optimizer.gradient_norms(), detailed)] if self.log_gradient_norm else []

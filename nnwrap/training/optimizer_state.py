@@ -89,11 +89,12 @@ class OptimizerState:
         self.session.set_values({self.rate_variable(): read(value, NonNegative, "learning_rate")})
 
     def schedule_has_ended(self) -> bool:
-        """Whether the schedule holds the learning rate at 0 from this step on."""
-        if (schedule := self.optimizer.schedule) is None:
+        """Whether schedules hold the learning rate, and that of every group, at 0 from this step on."""
+        schedules = self.optimizer.schedules()
+        if None in schedules:
             return False
         step = int(self.get_slots(["step"]).get("step", 0))
-        return step > 0 and schedule.has_ended(step)
+        return step > 0 and all(schedule.has_ended(step) for schedule in schedules if schedule)
 
     def averages(self, variables: Iterable[Variable]) -> dict[str, Array]:
         """The slots that hold each variable's moving average, and whether that has started."""

@@ -1,7 +1,7 @@
 """The `train` section of a model file, which is also what `Network` and `fit` take as keywords."""
 
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -60,7 +60,8 @@ class Train(Section, abstract=True):
     """How to train. With several outputs, `cost` and `metrics` map each output's name to its own.
 
     `shuffle` is on by default, unless a layer carries state. `validation_split` holds out that fraction of the
-    rows, chosen by the seed. `freeze` lists scopes or patterns that are not trained.
+    rows, chosen by the seed. `freeze` lists scopes or patterns that are not trained. `log_gradient_norm` adds
+    `gradient_norm` to the results, and with `per_variable` each variable's own to what callbacks see.
     """
 
     kind = "train"
@@ -76,6 +77,7 @@ class Train(Section, abstract=True):
     plateau: Plateau | None = None
     freeze: list[str] | str | None = None
     precision: Precision = "float32"
+    log_gradient_norm: bool | Literal["per_variable"] = False
 
     def _assign(self, args: Mapping[str, Any]) -> None:
         if isinstance(args, Mapping) and "learning_rate" in args:

@@ -17,7 +17,7 @@ from nnwrap.data.tables import WINDOW_BYTES, Batches, Table, read_ahead
 from nnwrap.errors import CheckError, FeedError, NotFiniteError, located
 from nnwrap.session.data_parallel import DataParallelFunction, share_of
 from nnwrap.training.callbacks import Logs
-from nnwrap.training.objective import LossGraph
+from nnwrap.training.loss_graph import LossGraph
 from nnwrap.training.steps import Purpose, Steps
 
 Data = Table | Stream
@@ -120,6 +120,11 @@ class RunningTotals:
             except CheckError as error:
                 raise self._refused(call, error) from None
             self._add(call, results)
+
+    def add_flushed(self, results: Sequence[Array]) -> None:
+        """Take in the gradient norms, if they are logged, of the step that applied what `accumulate` left pending."""
+        if results and self.sums.ndim:
+            self.sums[-len(results[0]) :] += results[0]
 
     def clear(self) -> None:
         """Forget the statistics, but not the count of batches, when what is measured has changed."""

@@ -5,6 +5,7 @@ import time
 from typing import Any, Protocol
 
 from nnwrap.training.callbacks import Callback, Logs
+from nnwrap.training.gradient_norms import is_detail
 from nnwrap.training.position import Position
 
 
@@ -15,7 +16,7 @@ class _Positioned(Protocol):
 
 def worded(logs: Logs) -> str:
     """Results on one line."""
-    return "  ".join(f"{name} {value:.4g}" for name, value in logs.items())
+    return "  ".join(f"{name} {value:.4g}" for name, value in logs.items() if not is_detail(name))
 
 
 class Progress(Callback[_Positioned]):

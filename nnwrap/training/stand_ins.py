@@ -17,7 +17,7 @@ def _stand_in(base: type[registry.Component], config: Mapping[str, Any], error: 
         raise ConfigError(f"{error.args[0]}. Then load the file again.")
 
     own = [str(name) for name in config.get("args") or {} if name not in base.fields()]
-    members: dict[str, Any] = dict.fromkeys(("__call__", "build", "draw", "statistics"), refuse)
+    members: dict[str, Any] = dict.fromkeys(("__call__", "apply", "build", "draw", "statistics"), refuse)
     members |= {"__module__": str(config["module"]), "__annotations__": dict.fromkeys(own, Any)}
     return type(str(config["typename"]), (base,), members, abstract=True)
 

@@ -11,7 +11,8 @@ from nnwrap.errors import NotFiniteError
 from nnwrap.session import Function
 from nnwrap.session.data_parallel import DataParallelFunction
 from nnwrap.session.sizes import SizeHistory
-from nnwrap.training.objective import LossGraph, Objective
+from nnwrap.training.loss_graph import LossGraph
+from nnwrap.training.objective import Objective
 from nnwrap.training.state import TrainState
 
 # "train_step" gives the loss, and "fit" the statistics too. "validate" is "evaluate" within a fit, which workers
@@ -48,7 +49,8 @@ class Steps:
                 self._by_form.clear()
             graph = self.objective.loss_graph(columns)
             if (purpose, graph) not in self._by_graph:
-                self._by_graph[purpose, graph] = Step(self._function(graph, purpose), graph)
+                meaning = self.objective.step(graph).graph if purpose == "fit" else graph
+                self._by_graph[purpose, graph] = Step(self._function(graph, purpose), meaning)
                 self.state.optimizer_state.claim_loaded()
             self._by_form[purpose, form] = self._by_graph[purpose, graph]
         return self._by_form[purpose, form]
@@ -58,10 +60,13 @@ class Steps:
         if purpose in ("evaluate", "validate"):
             function = session.function(graph.feeds, graph.statistics)
         elif purpose == "flush":
-            function = session.function(updates=self.objective.step(graph).flush)
+            step = self.objective.step(graph)
+            function = session.function([], step.flush_statistics, step.flush)
         else:
             step = self.objective.step(graph)
-            function = session.function(graph.feeds, step.statistics if purpose == "fit" else step.loss, step.update)
+            function = session.function(
+                graph.feeds, step.graph.statistics if purpose == "fit" else step.graph.loss, step.update
+            )
         if purpose in ("evaluate", "flush"):  # each worker does these alone: all hold the same gradients
             return function
         # These runs decide a fit's result, so what they have learned of the sizes is part of the training state.

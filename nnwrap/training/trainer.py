@@ -28,7 +28,8 @@ from nnwrap.training.state import TrainState
 from nnwrap.training.steps import MOST_FORMS, Steps
 
 Net = TypeVar("Net")
-LASTING = ("cost", "optimizer", "metrics", "class_weight", "freeze", "precision")  # options that outlast a fit
+# The options that outlast a fit.
+LASTING = ("cost", "optimizer", "metrics", "class_weight", "freeze", "precision", "log_gradient_norm")
 
 
 class Trainer:
