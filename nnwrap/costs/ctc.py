@@ -55,6 +55,19 @@ def _log_likelihood(blanks: Tensor, labels: Tensor, repeats: Tensor, n_labels: T
     return PICK(written(*last), n_labels[:, None])[:, 0]
 
 
+def _frame_scores(logits: Tensor, classes: Tensor) -> Tensor:
+    """For each frame, the log-probabilities of its row's `classes`."""
+    classes = ops.broadcast_to(classes[:, None], (*logits.dims[:2], classes.dims[1]))
+    return ops.maximum(PICK(ops.log_softmax(logits), classes), _NEVER)
+
+
+def _masked_frame_scores(logits: Tensor, classes: Tensor, mask: Tensor) -> Tensor:
+    """The same, but a frame outside `mask` is surely the first class. Whatever it held, even NaN, reaches nothing."""
+    scores = _frame_scores(ops.where(mask[..., None], logits, 0), classes)
+    certain = ops.cast(ops.where(ops.arange(classes.dims[1]) > 0, _NEVER, 0), scores.dtype)
+    return ops.where(mask[..., None], scores, certain)
+
+
 def _whole_numbers(x: Tensor, most: Size, what: str) -> Tensor:
     message = f"{what} must be whole numbers from 0 to {{last}}, got {{value}}"
     x = ops.cast(x, "int64") if x.dtype == "bool" else x
@@ -63,6 +76,8 @@ def _whole_numbers(x: Tensor, most: Size, what: str) -> Tensor:
 
 def _as_mask(lengths: Tensor, rows: Size, length: Size, what: str) -> Tensor:
     """A bool mask (rows, length), from each row's length or from a mask."""
+    if not isinstance(lengths, Tensor):
+        raise ShapeError(f"`{what}` must be one tensor, got {lengths!r:.60}")
     try:
         unify(lengths.dims, (rows,) if lengths.n_dim == 1 else (rows, length))
     except ShapeError:
@@ -141,24 +156,19 @@ class CTC(Cost, aliases=("CTCLoss",)):
         labels, real = self._labels(target, target_lengths, prediction.shape[-1])
         if lengths is None and self.lengths is not None:
             lengths = make_io_node(self.lengths)
-        heard = None if lengths is None else _as_mask(ops.base.as_tensor(lengths), rows, n_frames, "lengths")
-        if heard is not None:
-            logits = ops.where(heard[..., None], logits, 0)  # whatever fills the padding, even NaN, reaches nothing
+        classes = _shifted(labels, blank)  # the blank, and then the row's labels
+        if lengths is None:
+            log_p, n_real = _frame_scores(logits, classes), ops.size(logits, 1)
+        else:
+            mask = _as_mask(lengths, rows, n_frames, "lengths")
+            log_p, n_real = _masked_frame_scores(logits, classes, mask), ops.reduce_sum(mask, 1)
+            if lengths.n_dim == 2:  # sure blanks change nothing at the end, but in a gap they would part two labels
+                log_p = ops.take_along_axis(log_p, ops.argsort(~mask)[..., None], 1)
 
-        # For each frame, the log-probabilities of the blank and then of the row's labels.
-        classes = ops.broadcast_to(_shifted(labels, blank)[:, None], (rows, n_frames, labels.dims[1] + 1))
-        log_p = ops.maximum(PICK(ops.log_softmax(logits), classes), _NEVER)
-        if heard is not None and lengths is not None:
-            # A frame that is left out becomes a sure blank, which changes nothing once it stands at the end.
-            log_p = ops.where(heard[..., None], log_p, _shifted(ops.full(labels.dims, _NEVER, log_p.dtype), 0)[:, None])
-            if ops.base.as_tensor(lengths).n_dim == 2:
-                log_p = ops.take_along_axis(log_p, ops.argsort(~heard)[..., None], 1)
-
-        repeats = real & ops.equal(labels, _shifted(labels, blank)[:, :-1])
+        repeats = real & ops.equal(labels, classes[:, :-1])
         n_labels = ops.reduce_sum(real, 1)
         losses = -_log_likelihood(log_p[..., :1], log_p[..., 1:], repeats, n_labels)
-        spare = (n_frames if heard is None else ops.reduce_sum(heard, 1)) - n_labels - ops.reduce_sum(repeats, 1)
-        losses = self._settled(losses, spare)
+        losses = self._settled(losses, n_real - n_labels - ops.reduce_sum(repeats, 1))
         return losses / ops.cast(ops.maximum(n_labels, 1), losses.dtype) if self.per_label else losses
 
     def _settled(self, losses: Tensor, spare_frames: Tensor) -> Tensor:

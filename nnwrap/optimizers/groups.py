@@ -51,8 +51,12 @@ class Group(Component, abstract=True):
     @classmethod
     def from_config(cls, config: Any) -> Self:
         """Make it from a mapping of its arguments."""
+        if isinstance(config, cls):
+            return config
         with located(where(config)):
-            return config if isinstance(config, cls) else cls.from_arguments(config)
+            group = cls.from_arguments(config)
+        group.place = where(config)
+        return group
 
     def to_config(self) -> dict[str, Any]:
         """Its arguments as plain data."""
@@ -60,6 +64,7 @@ class Group(Component, abstract=True):
 
     def setup(self) -> None:
         """Refuse a group without patterns, and stages that cannot differ between groups."""
+        self.place: str | None = None  # in a file, for the errors that only the variables' names can show
         if not self.match:
             raise ConfigError("a group's `match` needs at least one scope or pattern")
         for stage, off in _SHARED_STAGES.items():
@@ -87,7 +92,7 @@ def group_numbers(groups: Sequence[Group], names: Collection[str]) -> dict[str, 
     """For each name that a group matches, the number of the first that does. One left with none is an error."""
     numbers: dict[str, int] = {}
     for number, group in enumerate(groups):
-        with located(f"groups[{number}]"):
+        with located(group.place or f"groups[{number}]"):
             left = [name for name in select_names(names, group.match) if name not in numbers]
             if not left:
                 raise ConfigError(

@@ -36,9 +36,9 @@ class Lamb(Moments):
 
     def delta(self, gradient: Tensor, slots: Slots) -> Tensor:
         """`rate * u * norm(w) / norm(u)`, where `u` is Adam's direction plus `weight_decay * w`."""
-        mean, size = self._corrected_moments(gradient, slots)
-        decay = self.decay_of(slots.variable)
-        direction = mean / size + slots.value * decay if decay else mean / size
+        direction = self._adam_direction(gradient, slots)
+        if decay := self.decay_of(slots.variable):
+            direction = direction + slots.value * decay
         weight_norm, own_norm = norm(slots.value), norm(direction)
         # Without this exception, a variable that starts at zero would never move.
         ratio = ops.where((weight_norm > 0) & (own_norm > 0), ops.divide_no_nan(weight_norm, own_norm), 1)

@@ -3,6 +3,8 @@
 from dataclasses import KW_ONLY
 from functools import reduce
 
+import numpy as np
+
 from nnwrap import ops
 from nnwrap.core.fields import NonNegative, Rate
 from nnwrap.errors import ConfigError
@@ -112,13 +114,14 @@ class Moments(Optimizer, abstract=True):
     beta2: Rate = 0.999
     epsilon: NonNegative = 1e-8
 
-    def _corrected_moments(self, gradient: Tensor, slots: Slots) -> tuple[Tensor, Tensor]:
-        """Move the slots `m` and `v`. Gives the mean, and the root mean square plus epsilon, without their bias."""
+    def _adam_direction(self, gradient: Tensor, slots: Slots) -> Tensor:
+        """Move the slots `m` and `v`, and give Adam's step at a rate of 1."""
         mean, squares = slots.average("m", self.beta1, gradient), slots.average("v", self.beta2, gradient * gradient)
-        first, second = (
-            ops.cast(1 - b ** ops.cast(self.step, "float64"), slots.dtype) for b in (self.beta1, self.beta2)
-        )
-        return mean / first, ops.sqrt(squares / second) + self.epsilon
+        # The corrections for bias go into two scalars, which saves passes over the variable.
+        step = ops.cast(self.step, "float64")
+        root = ops.sqrt(1 - self.beta2**step)
+        factor, floor = (ops.cast(x, slots.dtype) for x in (root / (1 - self.beta1**step), root * self.epsilon))
+        return mean * factor / (ops.sqrt(squares) + floor)
 
     def _fused_adam(self, gradients: dict[Variable, Tensor], rate: Tensor) -> object:
         """Adam's step as one update for each set of variables that share a dtype and a decay."""
@@ -146,8 +149,7 @@ class Adam(Moments):
 
     def delta(self, gradient: Tensor, slots: Slots) -> Tensor:
         """rate * m / (1 - beta1 ** t) / (sqrt(v / (1 - beta2 ** t)) + epsilon)."""
-        mean, size = self._corrected_moments(gradient, slots)
-        return slots.rate * mean / size
+        return self._adam_direction(gradient, slots) * slots.rate
 
     def apply(self, gradients: dict[Variable, Tensor]) -> object:
         """Fused updates, which compute what `delta` does."""
@@ -203,9 +205,10 @@ class Lion(Optimizer):
 
     def delta(self, gradient: Tensor, slots: Slots) -> Tensor:
         """`rate * sign(beta1 * m + (1 - beta1) * g)`, with `m` as it was before this step."""
-        direction = slots.read("m") * self.beta1 + gradient * (1 - self.beta1)
+        direction = gradient + slots.read("m") * (self.beta1 / (1 - self.beta1))  # only its sign matters
         slots.average("m", self.beta2, gradient)
-        return ops.sign(direction) * slots.rate
+        # This is the sign, in fewer and cheaper kernels than comparisons would take.
+        return direction / ops.maximum(abs(direction), float(np.finfo(slots.dtype).tiny)) * slots.rate
 
 
 class SM3(Optimizer):

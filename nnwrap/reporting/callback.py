@@ -14,7 +14,8 @@ class TensorBoard(Callback[Network]):
     """Writes the graph, each epoch's results, and every `seconds` those of the epoch so far, to `logdir`.
 
     All are written at `net.step`, so a second or resumed fit goes on with the same curves. With `histograms`,
-    each epoch also writes the parameters' values. During a fit, `writer` takes summaries of your own.
+    each epoch also writes the parameters' values. Gradient norms are among the results if the
+    network has `log_gradient_norm`. During a fit, `writer` takes summaries of your own.
     """
 
     writer: SummaryWriter

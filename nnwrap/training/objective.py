@@ -179,8 +179,8 @@ class Objective:
         parts = []
         for name, cost in self.costs.items():
             cost.weigh_classes(self.class_weight)
-            others = self._named_inputs(cost) | {"sample_weight": self._weights(feeds, name)}
-            loss = cost(self._target(feeds, name), self.model_io.outputs[name], **others)
+            weights, others = self._weights(feeds, name), self._named_inputs(cost)
+            loss = cost(self._target(feeds, name), self.model_io.outputs[name], sample_weight=weights, **others)
             if loss.dims:
                 raise ConfigError("a Network needs a scalar from its cost, so `elementwise` must be false")
             parts.append((name if len(self.model_io.outputs) > 1 else "", loss, cost.count(loss)))

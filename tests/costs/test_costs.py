@@ -26,6 +26,31 @@ def binary(target, logits):
     return F.binary_cross_entropy_with_logits(logits, target, reduction="sum") / 4
 
 
+def binary_focal(target, logits, gamma, alpha=None):
+    p = logits.sigmoid()
+    losses = F.binary_cross_entropy_with_logits(logits, target, reduction="none")
+    losses = losses * (1 - target * p - (1 - target) * (1 - p)) ** gamma
+    return (losses if alpha is None else losses * (alpha * target + (1 - alpha) * (1 - target))).sum() / 4
+
+
+def focal(rows, logits, gamma):
+    return -(rows * (1 - logits.softmax(-1)) ** gamma * logits.log_softmax(-1)).sum(-1)
+
+
+def dice(rows, p, smooth=1.0):
+    return (1 - (2 * (rows * p).sum(1) + smooth) / (rows.sum(1) + p.sum(1) + smooth)).mean(-1)
+
+
+def dice_of_padded(labels, logits):
+    kept = (labels >= 0)[..., None]
+    return dice(F.one_hot(labels.clamp(0), 5) * kept, logits.softmax(-1) * kept).mean()
+
+
+def lead(labels, scores):
+    own = F.one_hot(labels, 5).bool()
+    return scores[own].reshape(labels.shape) - scores.masked_fill(own, -np.inf).amax(-1)
+
+
 CASES = {  # each cost, its inputs, and the same in PyTorch
     "SSE": (C.SSE(), [A, B], lambda t, y: F.mse_loss(y, t, reduction="sum") / 4),
     "SSE-elementwise": (C.SSE(True), [A, B], lambda t, y: F.mse_loss(y, t, reduction="none")),
@@ -71,6 +96,39 @@ CASES = {  # each cost, its inputs, and the same in PyTorch
         C.PolicyGradient(),
         [LABELS, B, WEIGHTS - 0.5],
         lambda actions, y, advantages: -(Categorical(logits=y).log_prob(actions) * advantages).mean(),
+    ),
+    "KLDivergence": (
+        C.KLDivergence(),
+        [np.where(WEIGHTS[..., None] < 0.3, np.eye(5)[LABELS], ROWS), B],
+        lambda t, y: F.kl_div(y.log_softmax(-1), t, reduction="sum") / 12,
+    ),
+    "SigmoidFocal": (C.SigmoidFocal(alpha=0.25), [UNIT.round(), B], lambda t, y: binary_focal(t, y, 2, 0.25)),
+    "SigmoidFocal-smoothed": (
+        C.SigmoidFocal(gamma=0.5, label_smoothing=0.2),
+        [UNIT, B],
+        lambda t, y: binary_focal(t * 0.8 + 0.1, y, 0.5),
+    ),
+    "SoftmaxFocal-rows": (C.SoftmaxFocal(gamma=0.5), [ROWS, B], lambda t, y: focal(t, y, 0.5).mean()),
+    "SoftmaxFocal-smoothed-ignored": (
+        C.SoftmaxFocal(label_smoothing=0.1, ignore_label=-100),
+        [PADDED, B],
+        lambda t, y: focal(F.one_hot(t.clamp(0), 5).double() * 0.9 + 0.02, y, 2)[t >= 0].mean(),
+    ),
+    "CosineDistance": (C.CosineDistance(), [A, B], lambda t, y: 1 - F.cosine_similarity(t, y, -1).mean()),
+    "Dice-weighted": (C.Dice(smooth=0), [ROWS, B, WEIGHTS[:, 0]], lambda t, y, w: dice(t, y.softmax(-1), 0) @ w / 4),
+    "Dice-ignored": (C.Dice(ignore_label=-100), [PADDED, B], dice_of_padded),
+    "Dice-multilabel": (C.Dice(multilabel=True), [UNIT, B], lambda t, y: dice(t, y.sigmoid()).mean()),
+    "Dice-single": (C.Dice(), [UNIT[..., :1], B[..., :1]], lambda t, y: dice(t, y.sigmoid()).mean()),
+    "Hinge": (C.Hinge(), [np.sign(A), B], lambda t, y: F.margin_ranking_loss(y, 0 * y, t, margin=1)),
+    "Hinge-squared": (C.Hinge(squared=True), [UNIT > 0.5, B], lambda t, y: (F.relu(1 - (2 * t - 1) * y) ** 2).mean()),
+    "MulticlassHinge": (C.MulticlassHinge(margin=2), [LABELS, B], lambda t, y: F.relu(2 - lead(t, y)).mean()),
+    "Poisson": (C.Poisson(), [LABELS, B[..., 0]], lambda t, y: F.poisson_nll_loss(y, t)),
+    "Poisson-rates": (C.Poisson(log_rate=False), [abs(A), UNIT], lambda t, y: F.poisson_nll_loss(y, t, False)),
+    "FunctionCost": (C.FunctionCost(lambda t, y: (t - y) ** 2), [A, B], lambda t, y: F.mse_loss(y, t)),
+    "CTC": (
+        C.CTC(),
+        [np.array([[1, 1], [2, 3], [4, -1], [0, 0]]), B],
+        lambda t, y: F.ctc_loss(y.log_softmax(-1).transpose(0, 1), t, [3] * 4, [2, 2, 1, 0], reduction="sum") / 4,
     ),
     "Entropy": (C.Entropy(), [B], lambda y: Categorical(logits=y).entropy().mean()),
 }
@@ -254,3 +312,64 @@ def test_a_regularizer_that_would_do_nothing_or_is_no_scalar_is_refused():
     tied.set_parameter_variables(weight=v)
     with pytest.raises(nn.Error, match="its weight is shared"):
         tied(nn.Input((None, 2)))
+
+
+def test_hinge_losses_are_scikit_learns():
+    from sklearn.metrics import hinge_loss
+
+    labels, scores = np.arange(12) % 5, B.reshape(12, 5)
+    assert apply(C.MulticlassHinge(), [labels, scores]) == pytest.approx(hinge_loss(labels, scores))
+    assert apply(C.MulticlassHinge(), [np.eye(5)[labels], scores]) == pytest.approx(hinge_loss(labels, scores))
+    assert apply(C.Hinge(), [labels % 2, scores[:, 0]]) == pytest.approx(hinge_loss(labels % 2, scores[:, 0]))
+
+
+@pytest.mark.parametrize(
+    ("cost", "target", "prediction"),
+    [
+        (C.SigmoidFocal(gamma=0.5), [[1.0, 0, 1]], [[200.0, -200, -200]]),
+        (C.SoftmaxFocal(gamma=0.5), [0, 1], [[200.0, 0, -np.inf], [200, 0, 0]]),
+        (C.SoftmaxFocal(gamma=0.5), [[1.0, 0, 0]], [[200.0, 0, -np.inf]]),
+        (C.KLDivergence(), [[0.5, 0.5, 0]], [[200.0, 0, -np.inf]]),
+        (C.CosineDistance(), [[1.0, 2], [0, 0]], [[0.0, 0], [1, 2]]),
+        (C.Dice(smooth=0), [[0, 0]], [[[200.0, 0], [200, 0]]]),
+    ],
+)
+def test_extreme_predictions_keep_the_loss_and_its_gradient_finite(cost, target, prediction):
+    loss, feeds = called(fresh(cost), [np.array(target), np.array(prediction, "float32")])
+    found = nn.Session("numpy").run([loss, nn.ops.gradients(loss, list(feeds)[1])], feeds)
+    assert all(np.isfinite(x).all() for x in found)
+
+
+@pytest.mark.parametrize(
+    ("cost", "arrays", "message"),
+    [
+        (C.KLDivergence(), [A, B], "outside the range 0 to 1"),
+        (C.KLDivergence(), [UNIT, B], "sum to"),
+        (C.Dice(), [UNIT.round(), B], "sum to"),
+        (C.Dice(), [LABELS[:, 0], B[:, 0]], "positions"),
+        (C.Dice(), [LABELS + 1, B], "the label 5"),
+        (C.Hinge(), [LABELS, B[..., 0]], "MulticlassHinge"),
+        (C.MulticlassHinge(), [ROWS, B], "one-hot"),
+        (C.Poisson(), [A, B], "a count must not be negative"),
+        (C.Poisson(log_rate=False), [UNIT, B], "softplus"),
+        (C.CosineDistance(), [A[..., :1], B[..., :1]], "two values or more"),
+    ],
+)
+def test_targets_that_a_cost_cannot_mean_are_refused(cost, arrays, message):
+    with pytest.raises(nn.Error, match=message):
+        apply(fresh(cost), arrays)
+
+
+def test_class_weights_of_the_focal_and_dice_losses():
+    def weighted(cost, *arrays):
+        cost.weigh_classes(table.tolist())
+        return apply(cost, list(arrays))
+
+    table, rows, logits, bits = torch.arange(5.0), torch.tensor(ROWS), torch.tensor(B), torch.tensor(UNIT.round())
+    p = logits.softmax(-1)
+    by_class = 1 - (2 * (rows * p).sum(1) + 1) / (rows.sum(1) + p.sum(1) + 1)
+    assert weighted(C.Dice(), ROWS, B) == pytest.approx((by_class * table).mean())
+    assert weighted(C.SoftmaxFocal(), ROWS, B) == pytest.approx(focal(rows * table, logits, 2).mean())
+    terms = F.binary_cross_entropy_with_logits(logits, bits, pos_weight=table, reduction="none")
+    expected = (terms * (bits - logits.sigmoid()) ** 2).sum() / 4
+    assert weighted(C.SigmoidFocal(), UNIT.round(), B) == pytest.approx(expected)

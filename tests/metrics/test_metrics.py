@@ -11,7 +11,7 @@ import nnwrap as nn
 from nnwrap.errors import CheckError, FeedError, ShapeError
 
 AVERAGES = ("auto", "macro", "micro", "weighted")
-SCORERS = {"Precision": sk.precision_score, "Recall": sk.recall_score, "F1": sk.f1_score}
+SCORERS = {"Precision": sk.precision_score, "Recall": sk.recall_score, "F1": sk.f1_score, "IoU": sk.jaccard_score}
 ROWS, BATCH = 131, 8  # enough batches for fit to send several in one call, and a last one of three
 STILL = {"SGD": {"learning_rate": 0.0}}
 

@@ -69,6 +69,22 @@ def by_optax_sm3(momentum):
     return run
 
 
+def by_optax(name, **options):
+    def run():
+        import jax
+        import optax
+
+        with jax.enable_x64(True):
+            optimizer, p = getattr(optax, name)(0.01, **options), START
+            state, update = optimizer.init(p), jax.jit(optimizer.update)
+            for batch in zip(IDS, TARGETS, strict=True):
+                change, state = update(gradients(p, *batch), state, p)
+                p = {key: x + np.asarray(change[key]) for key, x in p.items()}
+        return p
+
+    return run
+
+
 def average(s, name, decay, x):
     s[name] = decay * s[name] + (1 - decay) * x
     return s[name]
@@ -113,6 +129,13 @@ CASES = {
     "adam_w": ("AdamW", {}, by_torch("AdamW", lr=0.01)),
     "adamax": ("Adamax", {}, by_formula(adamax)),
     "lazy_adam": ("lazy_adam", {}, by_formula(adam, lazy=True)),
+    "lion": ("Lion", {"weight_decay": 0.1}, by_optax("lion", weight_decay=0.1)),
+    "lamb": ("Lamb", {"weight_decay": 0.1}, by_optax("lamb", weight_decay=0.1)),
+    "adafactor": (
+        "Adafactor", {"learning_rate": 0.12, "weight_decay": 0.1}, by_torch("Adafactor", lr=0.12, weight_decay=0.1)
+    ),
+    # With nothing to orthogonalize it is AdamW. The rest is in test_muon.py.
+    "muon": ("Muon", {"hidden": []}, by_torch("AdamW", lr=0.01, weight_decay=0.1)),
     "sm3": ("SM3", {"learning_rate": 0.1, "epsilon": 1e-8}, by_optax_sm3(0.0)),
     "sm3_momentum": ("SM3", {"learning_rate": 0.1, "epsilon": 1e-8, "momentum": 0.9}, by_optax_sm3(0.9)),
 }  # fmt: skip

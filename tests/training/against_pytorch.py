@@ -6,6 +6,7 @@ The contenders take turns, and each counts with its best time.
 import math
 import sys
 import time
+from unittest import mock
 
 import numpy as np
 import torch
@@ -83,5 +84,7 @@ if __name__ == "__main__":
     chosen = sys.argv[1:] or list(nn.settings.BACKENDS)
     print(f"| | PyTorch's own | {' | '.join(chosen)} |")
     for case, make in CASES.items():
-        native, *others = best_times(make(chosen))
+        # PyTorch's Muon iterates in bfloat16, which is 30 times slower on a CPU that lacks it.
+        with mock.patch.object(torch.Tensor, "bfloat16", torch.Tensor.clone):
+            native, *others = best_times(make(chosen))
         print(f"| {case} | {native * 1e3:.0f} ms | {' | '.join(f'{t / native:.2f}' for t in others)} |", flush=True)
