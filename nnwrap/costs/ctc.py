@@ -118,7 +118,7 @@ class CTC(Cost, aliases=("CTCLoss",)):
 
     def stand_in_target(self, shape: tuple[int, ...]) -> Array:
         """Rows of padding alone, which any number of frames can give."""
-        return np.full((shape[0], shape[1] // 4 if len(shape) > 1 else 0), self.ignore_label)
+        return np.full((*shape[:1], *(frames // 4 for frames in shape[1:2])), self.ignore_label)
 
     def _blank_among(self, n_classes: int | None) -> int:
         if n_classes is None or n_classes < 2:

@@ -1,6 +1,6 @@
 """Parameter groups: variables, chosen by pattern, that have a rate, a decay or an optimizer of their own."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Self
 
 from nnwrap.core.fields import NonNegative, where
@@ -62,8 +62,8 @@ class Group(Component, abstract=True):
         """Its arguments as plain data."""
         return plain(self.args)  # type: ignore[no-any-return]
 
-    def setup(self) -> None:
-        """Refuse a group without patterns, and stages that cannot differ between groups."""
+    def _assign(self, args: Mapping[str, object]) -> None:
+        super()._assign(args)
         self.place: str | None = None  # in a file, for the errors that only the variables' names can show
         if not self.match:
             raise ConfigError("a group's `match` needs at least one scope or pattern")

@@ -35,6 +35,17 @@ from nnwrap.transforms.functional import functional
 Made = TypeVar("Made")
 
 
+def _read_cost(config: object) -> Cost:
+    cost = as_cost(config)
+    wired = cost.build_record.input_config
+    if isinstance(wired, Mapping) and (others := wired.keys() - {"target", "prediction"}):
+        raise ConfigError(
+            f"in `train` a cost gets y and the model's output, so its `input` {listed(map(str, others))} would be "
+            "ignored. Put the cost among the layers; or for CTC, write `lengths: NAME`."
+        )
+    return cost
+
+
 def _read_metrics(config: object) -> list[Metric]:
     return nested.leaves(read(config, list[Metric] | Metric, "metrics"))
 
@@ -64,7 +75,7 @@ class Objective:
         self.class_weight = list(options.class_weight or ())
         self.log_gradient_norm = options.log_gradient_norm
         self.costs: dict[str, Cost] = {}
-        for name, cost in self._by_output("cost", options.cost, as_cost).items():
+        for name, cost in self._by_output("cost", options.cost, _read_cost).items():
             self.costs[name] = known[name] if name in known and _same_cost(known[name], cost) else unbuilt(cost)
         self.metrics = self._by_output("metrics", options.metrics, _read_metrics)
         self.targets = {name: None for name in model_io.outputs if name in self.costs or self.metrics.get(name)}

@@ -167,6 +167,7 @@ def test_among_the_layers_it_finds_its_lengths_by_name_too(model_file, rng):
         ({"metrics": ["Accuracy"]}, "not aligned"),
         ({"class_weight": [1, 2]}, "no class_weight"),
         ({"cost": CTC(lengths="frame")}, "Did you mean 'frames'"),
+        ({"cost": {"CTC": {"input": {"lengths": "frames"}}}}, "would be ignored"),
         ({"cost": CTC(blank=4)}, "only 4 classes"),
     ],
 )

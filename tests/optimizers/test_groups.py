@@ -46,6 +46,7 @@ _RNG = np.random.default_rng(0)
 X, Y = _RNG.integers(0, 9, (12, 2)), _RNG.normal(size=(12, 2))
 
 
+@pytest.mark.parametrize("backend", ["numpy", "torch", "jax"])  # one of the two that compile with XLA
 def test_fit_follows_pytorchs_groups(backend, model_file):
     net = nn.load(model_file(MODEL), backend, seed=0)
     p = {name: torch.tensor(x, requires_grad=True) for name, x in net.get_parameters().items()}

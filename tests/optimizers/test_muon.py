@@ -24,6 +24,7 @@ def as_in_torch(x):
     return torch.tensor(x.reshape(-1, x.shape[-1]).T.copy())
 
 
+@pytest.mark.parametrize("backend", ["numpy", "torch", "tensorflow"])  # one of the two that compile with XLA
 def test_steps_follow_pytorchs_muon_and_adamw(backend, rng, monkeypatch):
     monkeypatch.setattr(torch.Tensor, "bfloat16", torch.Tensor.clone)  # it would round to three digits
     start = {name: rng.normal(size=shape) for name, shape in SHAPES.items()}

@@ -1,6 +1,6 @@
 """Times CTC and the optimizers against PyTorch's own: `python -m tests.training.against_pytorch [BACKEND ...]`.
 
-The contenders take turns, and each counts with its best time.
+The contenders take turns, and each counts with its least CPU time. So run it on one core, under `taskset -c 0`.
 """
 
 import math
@@ -74,9 +74,9 @@ def best_times(calls, rounds=9):
     best = [math.inf] * len(calls)
     for _ in range(rounds):
         for i, call in enumerate(calls):
-            start = time.perf_counter()
+            start = time.process_time()
             call()
-            best[i] = min(best[i], time.perf_counter() - start)
+            best[i] = min(best[i], time.process_time() - start)
     return best
 
 
