@@ -3,6 +3,8 @@
 from dataclasses import KW_ONLY
 from functools import reduce
 
+import numpy as np
+
 from nnwrap import ops
 from nnwrap.core.fields import NonNegative, Rate
 from nnwrap.errors import ConfigError
@@ -105,44 +107,53 @@ class GravesRMSProp(Optimizer):
         return self.decay1 == self.decay2 and super()._stays_finite(variable)
 
 
-class _Moments(Optimizer):
+class Moments(Optimizer, abstract=True):
+    """What Adam and its relatives share: moving means of the gradient and of its square."""
+
     beta1: Rate = 0.9
     beta2: Rate = 0.999
     epsilon: NonNegative = 1e-8
 
+    def _adam_direction(self, gradient: Tensor, slots: Slots) -> Tensor:
+        """Move the slots `m` and `v`, and give Adam's step at a rate of 1."""
+        mean, squares = slots.average("m", self.beta1, gradient), slots.average("v", self.beta2, gradient * gradient)
+        # The corrections for bias go into two scalars, which saves passes over the variable.
+        step = ops.cast(self.step, "float64")
+        root = ops.sqrt(1 - self.beta2**step)
+        factor, floor = (ops.cast(x, slots.dtype) for x in (root / (1 - self.beta1**step), root * self.epsilon))
+        return mean * factor / (ops.sqrt(squares) + floor)
 
-class Adam(_Moments):
+    def _fused_adam(self, gradients: dict[Variable, Tensor], rate: Tensor) -> object:
+        """Adam's step as one update for each set of variables that share a dtype and a decay."""
+        sets: dict[tuple[str, float], list[tuple[Slots, Tensor]]] = {}
+        for variable, gradient in gradients.items():
+            slots, gradient = self._slots_for(variable, gradient)
+            added, direct = self._decays(variable)
+            sets.setdefault((slots.dtype, direct), []).append(
+                (slots, gradient + slots.value * added if added else gradient)
+            )
+        for (_, decay), alike in sets.items():
+            columns = zip(*((g, s.value, s.read("m"), s.read("v")) for s, g in alike), strict=True)
+            options = {"beta1": self.beta1, "beta2": self.beta2, "epsilon": self.epsilon, "decay": decay}
+            new = ADAM.apply(rate, self.step, *(x for column in columns for x in column), **options)
+            for i, (slots, _) in enumerate(alike):
+                for variable, value in zip(
+                    (slots.variable, slots.slot("m"), slots.slot("v")), new[i :: len(alike)], strict=True
+                ):
+                    slots.assign(variable, value)
+        return [slots.operations for alike in sets.values() for slots, _ in alike]
+
+
+class Adam(Moments):
     """Adam as in torch.optim. Every row moves in every step, even if its gradient is zero."""
 
     def delta(self, gradient: Tensor, slots: Slots) -> Tensor:
         """rate * m / (1 - beta1 ** t) / (sqrt(v / (1 - beta2 ** t)) + epsilon)."""
-        mean, squares = slots.average("m", self.beta1, gradient), slots.average("v", self.beta2, gradient * gradient)
-        first, second = (
-            ops.cast(1 - b ** ops.cast(self.step, "float64"), slots.dtype) for b in (self.beta1, self.beta2)
-        )
-        return slots.rate * (mean / first) / (ops.sqrt(squares / second) + self.epsilon)
+        return self._adam_direction(gradient, slots) * slots.rate
 
     def apply(self, gradients: dict[Variable, Tensor]) -> object:
-        """One fused update for each set of variables that share a dtype and a decay. It computes what `delta` does."""
-        if self.overrides("delta"):
-            return super().apply(gradients)
-        groups: dict[tuple[str, float], list[tuple[Slots, Tensor]]] = {}
-        for variable, gradient in gradients.items():
-            slots, gradient = self._slots_for(variable, gradient)
-            added, direct = self._decays(variable)
-            groups.setdefault((slots.dtype, direct), []).append(
-                (slots, gradient + slots.value * added if added else gradient)
-            )
-        for (_, decay), group in groups.items():
-            columns = zip(*((g, s.value, s.read("m"), s.read("v")) for s, g in group), strict=True)
-            options = {"beta1": self.beta1, "beta2": self.beta2, "epsilon": self.epsilon, "decay": decay}
-            new = ADAM.apply(self.rate, self.step, *(x for column in columns for x in column), **options)
-            for i, (slots, _) in enumerate(group):
-                for variable, value in zip(
-                    (slots.variable, slots.slot("m"), slots.slot("v")), new[i :: len(group)], strict=True
-                ):
-                    slots.assign(variable, value)
-        return [slots.operations for group in groups.values() for slots, _ in group]
+        """Fused updates, which compute what `delta` does."""
+        return super().apply(gradients) if self.overrides("delta") else self._fused_adam(gradients, self.rate)
 
 
 class AdamW(Adam):
@@ -167,7 +178,7 @@ class LazyAdam(Adam):
         return self.keeps_rows()
 
 
-class Adamax(_Moments):
+class Adamax(Moments):
     """Adam with the largest recent gradient in place of the root mean square."""
 
     def delta(self, gradient: Tensor, slots: Slots) -> Tensor:
@@ -176,6 +187,28 @@ class Adamax(_Moments):
         peak = slots.write("u", ops.maximum(slots.read("u") * self.beta2, abs(gradient)))
         size = self.rate / (1 - self.beta1 ** ops.cast(self.step, "float64"))
         return ops.cast(size, slots.dtype) * mean / (peak + self.epsilon)
+
+
+class Lion(Optimizer):
+    """Moves each weight by the rate, against the sign of its momentum (Chen et al., 2023), as in optax.
+
+    It wants a rate 3 to 10 times lower than AdamW's, and a `weight_decay` as much higher. That shrinks the weights
+    directly.
+    """
+
+    learning_rate: NonNegative = 1e-4
+    beta1: Rate = 0.9
+    beta2: Rate = 0.99
+
+    def _decays(self, variable: Variable) -> tuple[float, float]:
+        return 0.0, self.decay_of(variable)
+
+    def delta(self, gradient: Tensor, slots: Slots) -> Tensor:
+        """`rate * sign(beta1 * m + (1 - beta1) * g)`, with `m` as it was before this step."""
+        direction = gradient + slots.read("m") * (self.beta1 / (1 - self.beta1))  # only its sign matters
+        slots.average("m", self.beta2, gradient)
+        # This is the sign, in fewer and cheaper kernels than comparisons would take.
+        return direction / ops.maximum(abs(direction), float(np.finfo(slots.dtype).tiny)) * slots.rate
 
 
 class SM3(Optimizer):
