@@ -81,22 +81,23 @@ def _spec(query: Tensor, key: Tensor, value: Tensor, *_: Tensor, **__: Unpack[Op
     return (*unify(query.dims[:-2], shared), query.dims[-2], value.dims[-1]), query.dtype
 
 
-def _weights(given: Operands, options: Options) -> Tensor:
-    scores = MATMUL(_widened(given.query) * options["scale"], swapped(_widened(given.for_each_head(given.key))))
+def _weights(given: Operands, scale: float, causal: bool) -> Tensor:
+    scores = MATMUL(_widened(given.query) * scale, swapped(_widened(given.for_each_head(given.key))))
     scores = scores if given.bias is None else scores + cast(given.bias, scores.dtype)
-    return SOFTMAX(sum(given.additive_mask(options["causal"]), scores))
+    return SOFTMAX(sum(given.additive_mask(causal), scores))
 
 
 def _forward(*inputs: Tensor, **options: Unpack[Options]) -> Tensor:
     given = Operands.of(inputs, options["extras"])
-    weights = _weights(given, options)
+    weights = _weights(given, options["scale"], options["causal"])
     if given.random_key is not None:
         weights = random.dropped(weights, options["dropout_rate"], given.random_key)
     return cast(MATMUL(weights, _widened(given.for_each_head(given.value))), given.query.dtype)
 
 
 def _backward(g: Tensor, *inputs: Tensor, **options: Unpack[Options]) -> list[Tensor]:
-    weights = _weights(Operands.of(inputs, options["extras"]), options)  # lowering shares this with the forward pass
+    given = Operands.of(inputs, options["extras"])
+    weights = _weights(given, options["scale"], options["causal"])  # lowering shares this with the forward pass
     scale, (g, query, key, value) = options["scale"], map(_widened, (g, *inputs[:3]))
     scores = SOFTMAX_GRADIENT(MATMUL(g, swapped(value)), weights)
     slopes = MATMUL(scores, key) * scale, MATMUL(swapped(scores), query * scale), MATMUL(swapped(weights), g)
@@ -155,6 +156,31 @@ def _attended(given: Operands, scale: float, causal: bool, dropout_rate: float =
     return ATTENTION(*inputs.values(), scale=scale, causal=causal, dropout_rate=dropout_rate, extras=tuple(inputs)[3:])
 
 
+def _prepared(
+    query: Operand, key: Operand, value: Operand, mask: Operand, bias: Operand, causal: bool, scale: float | None
+) -> tuple[Operands, Tensor | None, float]:
+    """The checked operands, the queries that may see a value that is not finite, and the scale."""
+    query, key, value = base.promoted(query, key, value, least="float32")
+    if min(x.n_dim for x in (query, key, value)) < 2 or not isinstance(query.dims[-1], int):
+        raise ShapeError(f"attention needs shapes (..., time, width), got {[query.dims, key.dims, value.dims]}")
+
+    def by_pair(x: Tensor) -> Tensor:
+        base.broadcast_to(x, (*query.dims[:-1], key.dims[-2]))  # only to check its shape
+        return _with_rank(x, query)
+
+    mask = None if mask is None else by_pair(boolean(mask))
+    given, spoiled = Operands(query, key, value, mask, None if bias is None else by_pair(base.floating(bias))), None
+    if mask is not None:
+        given, spoiled = _without_masked_values(given, mask, causal)
+    return given, spoiled, float(query.dims[-1] ** -0.5 if scale is None else scale)
+
+
+def _with_edge_rows(y: Tensor, given: Operands, spoiled: Tensor | None, causal: bool) -> Tensor:
+    """A row for each query, as NaN if the query is `spoiled`, and as zeros if it may look nowhere."""
+    y = y if spoiled is None else where(spoiled, math.nan, y)
+    return y if given.mask is None else where(_may_look(given, given.mask, causal), y, 0)
+
+
 def attention(
     query: Operand,
     key: Operand,
@@ -174,22 +200,28 @@ def attention(
     to i. `scale` defaults to `width ** -0.5`. On (batch, heads, time, width), the key and value may have fewer heads
     than the query: each is then shared by a group of consecutive query heads.
     """
-    query, key, value = base.promoted(query, key, value, least="float32")
-    if min(x.n_dim for x in (query, key, value)) < 2 or not isinstance(query.dims[-1], int):
-        raise ShapeError(f"attention needs shapes (..., time, width), got {[query.dims, key.dims, value.dims]}")
     random.check_rate(dropout_rate)
-    factor, causal = float(query.dims[-1] ** -0.5 if scale is None else scale), bool(causal)
-
-    def by_pair(x: Tensor) -> Tensor:
-        base.broadcast_to(x, (*query.dims[:-1], key.dims[-2]))  # only to check its shape
-        return _with_rank(x, query)
-
-    mask = None if mask is None else by_pair(boolean(mask))
-    given, spoiled = Operands(query, key, value, mask, None if bias is None else by_pair(base.floating(bias))), None
-    if mask is not None:
-        given, spoiled = _without_masked_values(given, mask, causal)
-    y = undropped = _attended(given, factor, causal)
+    given, spoiled, factor = _prepared(query, key, value, mask, bias, bool(causal), scale)
+    y = undropped = _attended(given, factor, bool(causal))
     if dropout_rate:
-        y = by_mode(lambda: _attended(given, factor, causal, dropout_rate), lambda: undropped)
-    y = y if spoiled is None else where(spoiled, math.nan, y)
-    return base.named(y if mask is None else where(_may_look(given, mask, causal), y, 0), name)
+        y = by_mode(lambda: _attended(given, factor, bool(causal), dropout_rate), lambda: undropped)
+    return base.named(_with_edge_rows(y, given, spoiled, bool(causal)), name)
+
+
+def attention_weights(
+    query: Operand,
+    key: Operand,
+    mask: Operand = None,
+    causal: bool = False,
+    scale: float | None = None,
+    name: str | None = None,
+    *,
+    bias: Operand = None,
+) -> Tensor:
+    """The share (..., queries, keys) that `attention` with these arguments gives each value, before any dropout.
+
+    Each row sums to 1, except that a query that may look nowhere has zeros.
+    """
+    given, spoiled, factor = _prepared(query, key, key, mask, bias, bool(causal), scale)
+    weights = cast(_weights(given, factor, bool(causal)), given.query.dtype)
+    return base.named(_with_edge_rows(weights, given, spoiled, bool(causal)), name)
