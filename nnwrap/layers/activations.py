@@ -5,12 +5,12 @@ from dataclasses import KW_ONLY
 from functools import partial
 from typing import ClassVar, Literal
 
-import numpy as np
-
 from nnwrap import ops
+from nnwrap.core.fields import Count
+from nnwrap.errors import ConfigError
 from nnwrap.graph import Tensor
 from nnwrap.layers.layer import Layer
-from nnwrap.layers.layouts import Layout, Stored
+from nnwrap.layers.layouts import Layout, Stored, in_keras_order
 
 ActivationName = Literal[
     "relu", "leaky_relu", "elu", "selu", "gelu", "gelu_tanh", "silu", "swish", "mish",
@@ -123,17 +123,34 @@ class LogSoftmax(_Function):
 
 
 class LeakyReLU(Layer):
-    """x where it is positive, and alpha * x elsewhere. With `train`, `alpha` is a scalar parameter."""
+    """x where it is positive, and alpha * x elsewhere. With `train`, `alpha` is a parameter.
+
+    That is a scalar, or has the `alpha_shape`, which broadcasts to the input's last axes.
+    """
 
     slots = ("alpha",)
     alpha: float = 0.01
     train: bool = False
+    _: KW_ONLY
+    alpha_shape: list[Count] | None = None
+
+    def setup(self) -> None:
+        """Refuse a shape for a slope that is only a number."""
+        if self.alpha_shape and not self.train:
+            raise ConfigError("alpha_shape needs train: true")
 
     def build(self, x: Tensor) -> Tensor:
         """The activation of each element, in the shape of `x`."""
         x = ops.base.floating(x)
-        return ops.leaky_relu(x, self.parameter("alpha", (), self.alpha, x.dtype) if self.train else self.alpha)
+        if not self.train:
+            return ops.leaky_relu(x, self.alpha)
+        alpha = self.parameter("alpha", self.alpha_shape or (), self.alpha, x.dtype)
+        return ops.leaky_relu(x, ops.broadcast_to(alpha, x.dims) if self.alpha_shape else alpha)
 
     def torch_layout(self) -> Layout:
-        """That of a `torch.nn.PReLU` with one parameter."""
-        return Layout({"alpha": Stored("weight", convert=np.squeeze)})
+        """That of a `torch.nn.PReLU` with as many parameters."""
+        return Layout({"alpha": Stored("weight", convert=lambda alpha: alpha.reshape(self.alpha_shape or ()))})
+
+    def keras_layout(self) -> Layout:
+        """That of `keras.layers.PReLU`."""
+        return in_keras_order(["alpha"])

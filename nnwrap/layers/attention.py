@@ -1,5 +1,6 @@
 """Multi-head attention."""
 
+import math
 from dataclasses import KW_ONLY
 from functools import partial
 
@@ -138,6 +139,16 @@ class MultiHeadAttention(Layer):
                 ]
         return Layout(slots)
 
+    def keras_layout(self) -> Layout:
+        """That of Keras's MultiHeadAttention and GroupQueryAttention, in which the heads have an axis of their own."""
+        slots: dict[str, list[Stored]] = {}
+        for part, name in {"query": "query", "key": "key", "value": "value", "out": "output"}.items():
+            groups = f"{name}_dense", f"_{name}_dense"
+            joined = partial(_as_matrix, 2 if part == "out" else 1)
+            slots[f"{part}/weight"] = [Stored(f"{group}/vars/0", convert=joined) for group in groups]
+            slots[f"{part}/bias"] = [Stored(f"{group}/vars/1", convert=np.ravel) for group in groups]
+        return Layout(slots)
+
     def _unpacked(self, part: str, packed: Array) -> Array:
         """One projection's rows of an array that holds those of the query, the key and the value in turn."""
         parts = ("query", "key", "value")
@@ -145,6 +156,10 @@ class MultiHeadAttention(Layer):
         if packed.shape[:1] != (sum(sizes),):
             raise FileError(f"a packed query, key and value need {sum(sizes)} rows, but the shape is {packed.shape}")
         return np.split(packed, np.cumsum(sizes[:2]))[parts.index(part)].T
+
+
+def _as_matrix(n_input_axes: int, kernel: Array) -> Array:
+    return kernel.reshape(math.prod(kernel.shape[:n_input_axes]), -1)
 
 
 def _by_head(x: Tensor, what: str) -> Tensor:

@@ -9,16 +9,16 @@ import numpy as np
 from nnwrap import ops
 from nnwrap.core.fields import Count, Index, remarked
 from nnwrap.errors import ConfigError, ShapeError
-from nnwrap.graph import Tensor
+from nnwrap.graph import Dims, Tensor
 from nnwrap.initializers import Initializer
 from nnwrap.layers.activations import ActivationName, activate
 from nnwrap.layers.layer import known_size
-from nnwrap.layers.layouts import Layout, Stored
+from nnwrap.layers.layouts import Layout, Stored, in_keras_order
 from nnwrap.layers.spatial import Format, Margin, Padding, Pair, SpatialLayer
 from nnwrap.node.node import standing_in
 from nnwrap.ops.base import floating
 from nnwrap.ops.normalization import along
-from nnwrap.ops.windows import pair
+from nnwrap.ops.windows import PaddingLike, Sizes, margins, pair, spans
 
 
 class _Convolution(SpatialLayer):
@@ -40,6 +40,10 @@ class _Convolution(SpatialLayer):
             output_axis=int(self.is_transposed),
         )
 
+    def keras_layout(self) -> Layout:
+        """That of Keras's convolutions, which is the same as here."""
+        return in_keras_order(["filter", "bias"])
+
     def _channels(self, x: Tensor, rank: int) -> int:
         axis = self.channel_axis()
         if x.n_dim != rank:
@@ -60,6 +64,17 @@ class _Convolution(SpatialLayer):
         return activate(y, self.activation, axis)
 
 
+def _with_output_padding(
+    size: Dims, window: Dims, extra: Sequence[int], strides: Sizes, padding: PaddingLike, dilation: Sizes
+) -> list[Any]:
+    """The size of a transposed convolution's output, which is `extra` more than the smallest that fits."""
+    steps, gaps = pair(strides, "strides"), pair(dilation, "dilation")
+    if padding == "same" or any(more >= step for more, step in zip(extra, steps, strict=True)):
+        raise ConfigError("output_padding must be below the stride, and cannot go with `padding: same`")
+    axes = zip(size, steps, spans(window, gaps), margins(padding, size, window, steps, gaps), extra, strict=True)
+    return [(n - 1) * step + reach - sum(ends) + more for n, step, reach, ends, more in axes]
+
+
 class Conv1D(_Convolution):
     """Convolution along the time axis. `padding: causal` looks only backwards."""
 
@@ -77,7 +92,10 @@ class Conv1D(_Convolution):
 
 
 class Conv1DTranspose(_Convolution):
-    """The input gradient of a Conv1D, with `n_outputs` channels; its filter is (size, n_outputs, in)."""
+    """The input gradient of a Conv1D, with `n_outputs` channels; its filter is (size, n_outputs, in).
+
+    `output_padding`, which is below the stride, makes the output that much longer at its end.
+    """
 
     is_transposed = True
     n_outputs: Count
@@ -85,20 +103,19 @@ class Conv1DTranspose(_Convolution):
     strides: Count = 1
     padding: Literal["valid", "same", "full"] | Margin = "valid"
     dilation: Count = 1
+    _: KW_ONLY
+    output_padding: Index = 0
 
     def build(self, x: Tensor) -> Tensor:
         """(batch, time, channels) to (batch, new time, n_outputs), or channels first under NCHW."""
         filters = self._filter(x, [self.filter_size], self.n_outputs, self._channels(x, 3))
         height = 2 if self.channel_axis() == 1 else 1
-        y = ops.conv2d_transpose(
-            ops.expand_dims(x, height),
-            ops.expand_dims(filters, 0),
-            strides=(1, self.strides),
-            padding=self.padding if isinstance(self.padding, str) else (0, self.padding),
-            dilation=(1, self.dilation),
-            groups=self.groups,
-            data_format=self.data_format,
-        )
+        padding: PaddingLike = self.padding if isinstance(self.padding, str) else (0, self.padding)
+        steps, size = ((1, self.strides), padding, (1, self.dilation)), None
+        if self.output_padding:
+            size = _with_output_padding((1, x.dims[height]), (1, self.filter_size), (0, self.output_padding), *steps)
+        x, filters = ops.expand_dims(x, height), ops.expand_dims(filters, 0)
+        y = ops.conv2d_transpose(x, filters, *steps, self.groups, size, self.data_format)
         return self._finished(ops.squeeze(y, height))
 
 
@@ -153,8 +170,8 @@ class Conv2DTranspose(Conv2D):
     """The input gradient of a Conv2D, with `n_outputs` channels; its filter is (height, width, n_outputs, in).
 
     The output's size comes from `output_shape`, else from the tensor in the slot `original_input`, else from
-    the stride and padding. `n_filters`, if given, must equal the input's channels. The slot `original_filter`
-    lends its shape.
+    the stride and padding, with `output_padding` more rows and columns at the end. `n_filters`, if given, must equal
+    the input's channels. The slot `original_filter` lends its shape.
     """
 
     is_transposed = True
@@ -163,6 +180,7 @@ class Conv2DTranspose(Conv2D):
     n_outputs: Count | None = None
     output_shape: tuple[Index | None, Count, Count, Count] | None = None
     output_shape_format: Format | None = None
+    output_padding: tuple[Index, Index] | Index = 0
 
     def build(self, x: Tensor) -> Tensor:
         """(batch, height, width, channels) to a larger image of `n_outputs` channels, or channels first under NCHW."""
@@ -192,4 +210,17 @@ class Conv2DTranspose(Conv2D):
             problem = f"its arguments disagree on the output's channels: {sorted(options)}"
             raise ConfigError(problem if len(options) > 1 else "Conv2DTranspose needs n_outputs and filter_size")
         filters = self._filter(x, window, options.pop(), n_in)
-        return self._finished(ops.conv2d_transpose(x, filters, output_size=size, **self._options()))
+        return self._finished(
+            ops.conv2d_transpose(x, filters, output_size=self._size(x, filters, size), **self._options())
+        )
+
+    def _size(self, x: Tensor, filters: Tensor, given: Sequence[Any] | None) -> Sequence[Any] | None:
+        """The output's height and width, or None for the default."""
+        extra = self.output_padding if isinstance(self.output_padding, tuple) else (self.output_padding,) * 2
+        if not any(extra):
+            return given
+        if given is not None:
+            raise ConfigError("give output_padding or the output's shape, but not both")
+        size = x.dims[2:] if self.channel_axis() == 1 else x.dims[1:3]
+        strides = self._options()["strides"]
+        return _with_output_padding(size, filters.dims[:2], extra, strides, self.padding, self.dilation)

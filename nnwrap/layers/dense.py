@@ -13,7 +13,7 @@ from nnwrap.graph import Op, Size, Spec, Tensor
 from nnwrap.initializers import Initializer, NormalInitializer
 from nnwrap.layers.activations import ActivationName, activate
 from nnwrap.layers.layer import Layer, known_size
-from nnwrap.layers.layouts import Layout, Stored
+from nnwrap.layers.layouts import Layout, Stored, in_keras_order
 from nnwrap.ops.base import floating
 from nnwrap.ops.checks import checked_index
 from nnwrap.ops.indexing import TAKE
@@ -43,6 +43,11 @@ class Dense(Layer, aliases=("Linear",)):
         """That of `torch.nn.Linear`, whose weight is (out, in)."""
         weight = Stored("weight", convert=np.asarray if self.transposed else np.transpose)
         return Layout({"weight": weight, "bias": Stored("bias")})
+
+    def keras_layout(self) -> Layout:
+        """That of `keras.layers.Dense`, whose kernel is (in, out)."""
+        weight = Stored("vars/0", convert=np.transpose if self.transposed else np.asarray)
+        return Layout({"weight": weight, "bias": Stored("vars/1")})
 
 
 class _WithZeroRow(Initializer):
@@ -85,6 +90,10 @@ class Embedding(Layer):
         """That of `torch.nn.Embedding`."""
         return Layout({"weight": Stored("weight", convert=self._with_zero_padding)})
 
+    def keras_layout(self) -> Layout:
+        """That of `keras.layers.Embedding`."""
+        return in_keras_order(["weight"], self._with_zero_padding)
+
     def _with_zero_padding(self, table: Array) -> Array:
         if self.padding_index is not None and table[self.padding_index : self.padding_index + 1].any():
             raise FileError(f"row {self.padding_index} is not zero, so the layer must not have it as its padding_index")
@@ -124,3 +133,7 @@ class PositionEmbedding(Layer):
     def torch_layout(self) -> Layout:
         """That of a `torch.nn.Embedding` of the positions."""
         return Layout({"weight": Stored("weight")})
+
+    def keras_layout(self) -> Layout:
+        """That of a Keras layer whose one weight is the table of positions."""
+        return in_keras_order(["weight"])

@@ -69,6 +69,10 @@ class Layer(ModelNode, abstract=True):
         """Where a PyTorch state dict keeps its parameters. Without a Layout, they are copied by name, as they are."""
         return None
 
+    def keras_layout(self) -> Layout | None:
+        """Where a Keras file keeps its parameters. Without a Layout, a layer that has any cannot be imported."""
+        return None
+
     def count_layers(self) -> int:
         """How many layers building it makes, as far as its arguments show."""
         return 1

@@ -1,6 +1,6 @@
 """How a layer says where another framework keeps its parameters, and in which layout."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
@@ -12,7 +12,8 @@ from nnwrap.errors import ConfigError
 class Stored:
     """One way to make a parameter from another framework's arrays: `convert(*arrays)`, given those of `names`.
 
-    Names are relative to the layer's module, as in `Stored("weight", convert=np.transpose)`.
+    Names are relative to the layer's PyTorch module, as in `Stored("weight", convert=np.transpose)`, or to its group in
+    a Keras file, where "vars/0" is the first weight that the Keras layer made.
     """
 
     def __init__(self, *names: str, convert: Callable[..., Array] = np.asarray) -> None:
@@ -23,12 +24,15 @@ class Stored:
 
 @dataclass(frozen=True)
 class Layout:
-    """What `Layer.torch_layout` returns. `slots` has a Stored for each parameter, or a list to try in turn.
+    """What `torch_layout` and `keras_layout` return. `slots` has a Stored for each parameter, or a list to try in turn.
+
+    - `cautions` are added to the import's report, such as an argument whose default differs there.
+
+    The rest are for PyTorch alone:
 
     - `module` is the module's dotted name, if that is not the layer's scope.
     - `absent(names, strict)` gives a value for each slot that the module was built without, if it holds arrays of
       just those names. In a `strict` import, every array has found its layer.
-    - `cautions` are added to the import's report, such as an argument whose default differs there.
     - `output_axis` is where the stored weight has its outputs, which spectral normalization needs to know.
     """
 
@@ -43,3 +47,8 @@ class Layout:
         for slot, ways in self.slots.items():
             if not all(isinstance(way, Stored) for way in (ways if isinstance(ways, list | tuple) else [ways])):
                 raise ConfigError(f"the slot {slot!r} needs an nn.Stored, or a list of them; got {ways!r}")
+
+
+def in_keras_order(slots: Iterable[str], convert: Callable[..., Array] = np.asarray) -> Layout:
+    """The layout of a Keras layer whose weights are these parameters in turn."""
+    return Layout({slot: Stored(f"vars/{i}", convert=convert) for i, slot in enumerate(slots)})

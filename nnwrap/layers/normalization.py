@@ -1,15 +1,18 @@
 """Normalization layers. Statistics are computed and stored in at least float32."""
 
 from collections.abc import Collection
+from dataclasses import KW_ONLY
+
+import numpy as np
 
 from nnwrap import ops
 from nnwrap.core import dtypes
 from nnwrap.core.fields import Count, Fraction, NonNegative
 from nnwrap.errors import ShapeError
-from nnwrap.graph import Tensor, Variable
+from nnwrap.graph import Tensor
 from nnwrap.graph.dims import product
 from nnwrap.layers.layer import Layer, known_size
-from nnwrap.layers.layouts import Layout, Stored
+from nnwrap.layers.layouts import Layout, Stored, in_keras_order
 from nnwrap.layers.spatial import SpatialLayer
 from nnwrap.ops.base import floating, widened
 from nnwrap.ops.checks import checked_statistics
@@ -21,9 +24,19 @@ _ONE_VALUE = (
 )
 
 
-def _affine(layer: Layer, size: int, dtype: str, scale: float = 1, offset: float = 0) -> list[Variable]:
+def _affine(layer: Layer, size: int, dtype: str, scale: float = 1, offset: float = 0) -> list[Tensor]:
+    """A layer's scale and offset. One that it is without keeps its initial value."""
     wide = dtypes.accumulator(dtype)
-    return [layer.parameter("scale", [size], scale, wide), layer.parameter("offset", [size], offset, wide)]
+    return [
+        layer.parameter(slot, [size], value, wide) if layer.args[f"with_{slot}"] else ops.full([size], value, wide)
+        for slot, value in (("scale", scale), ("offset", offset))
+    ]
+
+
+def _keras_layout(layer: Layer) -> Layout:
+    """The layout that Keras's normalization layers share. Their weights have an axis for each normalized one."""
+    own = layer.local_parameters()
+    return in_keras_order([slot for slot in ("scale", "offset", "mean", "var") if slot in own], np.ravel)
 
 
 def _torch_layout(*cautions: str) -> Layout:
@@ -43,7 +56,8 @@ class BatchNormalization(SpatialLayer, aliases=("BatchNorm",)):
     """Standardises each channel: by the batch's statistics in training runs, and by stored ones in others.
 
     A training run moves the stored `mean` and `var` (biased) towards the batch's by 1 - `decay`. When it is
-    frozen, or without `learn`, it always uses the stored ones.
+    frozen, or without `learn`, it always uses the stored ones. Without `with_scale` or `with_offset`, that one is a
+    constant and not a parameter.
     """
 
     slots = ("scale", "offset", "mean", "var")
@@ -52,6 +66,9 @@ class BatchNormalization(SpatialLayer, aliases=("BatchNorm",)):
     epsilon: NonNegative = 1e-4
     learn: bool = True
     decay: Fraction = 0.9
+    _: KW_ONLY
+    with_scale: bool = True
+    with_offset: bool = True
 
     def build(self, x: Tensor) -> Tensor:
         """(batch, ..., channels), standardised over all but the channels. The shape stays."""
@@ -82,12 +99,19 @@ class BatchNormalization(SpatialLayer, aliases=("BatchNorm",)):
         caution = f"epsilon is {self.epsilon:g}, and PyTorch's default is 1e-05"
         return _torch_layout() if self.epsilon == 1e-5 else _torch_layout(caution)
 
+    def keras_layout(self) -> Layout:
+        """That of `keras.layers.BatchNormalization`."""
+        return _keras_layout(self)
+
 
 class LayerNormalization(Layer, aliases=("LayerNorm",)):
-    """Standardises the last axis, then applies `scale` and `offset`."""
+    """Standardises the last axis, then applies `scale` and `offset`, which `with_scale` and `with_offset` turn off."""
 
     slots = ("scale", "offset")
     epsilon: NonNegative = 1e-5
+    _: KW_ONLY
+    with_scale: bool = True
+    with_offset: bool = True
 
     def build(self, x: Tensor) -> Tensor:
         """(..., width), with each vector standardised. The shape stays."""
@@ -97,6 +121,10 @@ class LayerNormalization(Layer, aliases=("LayerNorm",)):
     def torch_layout(self) -> Layout:
         """That of `torch.nn.LayerNorm`."""
         return _torch_layout()
+
+    def keras_layout(self) -> Layout:
+        """That of `keras.layers.LayerNormalization`."""
+        return _keras_layout(self)
 
 
 class RMSNormalization(Layer, aliases=("RMSNorm",)):
@@ -115,9 +143,20 @@ class RMSNormalization(Layer, aliases=("RMSNorm",)):
         caution = "epsilon is 1e-05, and PyTorch's default is that of the dtype: 1.1920929e-7 for float32"
         return _torch_layout(caution) if self.epsilon == 1e-5 else _torch_layout()
 
+    def keras_layout(self) -> Layout:
+        """That of `keras.layers.RMSNormalization`."""
+        return _keras_layout(self)
+
 
 class _GroupNormalization(SpatialLayer):
     slots = ("scale", "offset")
+    _: KW_ONLY
+    with_scale: bool = True
+    with_offset: bool = True
+
+    def keras_layout(self) -> Layout:
+        """That of `keras.layers.GroupNormalization`."""
+        return _keras_layout(self)
 
     def torch_layout(self) -> Layout:
         """That of `torch.nn.GroupNorm` and `InstanceNorm2d`."""
