@@ -3,10 +3,11 @@
 import argparse
 from pathlib import Path
 
+from nnwrap import interchange
 from nnwrap.cli import common
 from nnwrap.errors import ConfigError
 from nnwrap.training import load
-from nnwrap.training.loading import is_saved
+from nnwrap.training.loading import is_saved, network_of
 
 
 def _parse_renames(pairs: list[str]) -> dict[str, str]:
@@ -17,10 +18,33 @@ def _parse_renames(pairs: list[str]) -> dict[str, str]:
 
 
 def _import(args: argparse.Namespace) -> None:
-    """Load weights from PyTorch (.safetensors) or luchador (.h5) into a model, and save it as one file."""
+    """Save a Keras model (.keras), or a model with weights from PyTorch (.safetensors) or luchador, as one file."""
     common.check_output(args.out, args.overwrite)
     if Path(args.out).suffix.lower() in (".onnx", ".safetensors"):
         raise ConfigError(f"import writes an .h5 file. Pass that to `nnwrap export` to get {args.out}.")
+    if args.weights is None:
+        _import_keras(args)
+    else:
+        _import_weights(args)
+
+
+def _import_keras(args: argparse.Namespace) -> None:
+    if Path(args.model).suffix.lower() in (".yaml", ".yml", ".json"):
+        raise ConfigError(f"name the weights to import after {args.model}. Only a .keras file needs none.")
+    flags = {"--set": args.settings, "--rename": args.rename, "--skip": args.skip, "--in-out": args.in_out}
+    flags |= {"--source-format": args.source_format, "--origin": args.origin, "--partial": args.partial}
+    if given := [flag for flag, value in flags.items() if value]:
+        raise ConfigError(f"a Keras model is imported whole, so leave out {' and '.join(given)}")
+    imported = interchange.from_keras(args.model, logits=args.logits)
+    network_of(imported, backend="numpy", seed=args.seed).save(args.out)
+    print(imported)
+
+
+def _import_weights(args: argparse.Namespace) -> None:
+    if args.logits:
+        raise ConfigError("--logits is for a Keras model, which is imported without a file of weights")
+    if interchange.is_keras(args.weights):
+        raise ConfigError(f"{args.weights} holds its own model. Run: nnwrap import {args.weights} --out {args.out}")
     net = load(args.model, "numpy", seed=args.seed, settings=common.given_settings(args))
     rename = _parse_renames(args.rename)
     strict = not args.partial
@@ -62,12 +86,13 @@ def add_commands(commands: common.Commands) -> None:
         commands,
         "import",
         _import,
+        "model.keras --out model.h5",
         "model.yaml weights.safetensors --rename downsample=shortcut --out model.h5",
         "model.yaml old.h5 --origin theano --out model.h5",
     )
-    common.add_model(parser)
+    common.add_model(parser, "a Keras 3 .keras file; or a YAML model or a saved .h5 file, to load the weights into")
     parser.add_argument(
-        "weights", help="a PyTorch state dict as .safetensors (a file, an index or a folder), or an .h5 file"
+        "weights", nargs="?", help="a PyTorch state dict as .safetensors (a file, an index or a folder), or an .h5 file"
     )
     for flag, metavar, text in (
         ("--rename", "OLD=NEW", "replace a part of the file's names"),
@@ -78,6 +103,7 @@ def add_commands(commands: common.Commands) -> None:
     parser.add_argument("--source-format", metavar="FORMAT", help="how the source flattens images (default: NCHW)")
     parser.add_argument("--origin", help="theano or tensorflow: the backend that wrote an untagged luchador file")
     parser.add_argument("--partial", action="store_true", help="only report the names that one side lacks")
+    parser.add_argument("--logits", action="store_true", help="leave out a Keras model's final softmax or sigmoid")
     _add_output(parser)
     parser = common.add_command(
         commands, "export", _export, "model.h5 --out model.onnx", "model.h5 --out weights.safetensors"

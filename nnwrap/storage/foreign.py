@@ -11,7 +11,9 @@ from nnwrap.storage.hdf5 import open_hdf5
 FOLDER = "a folder"
 NPY = "a NumPy .npy file"
 NPZ = "a NumPy .npz file"
-_KERAS = "a Keras .keras archive"
+KERAS = "a Keras .keras archive"
+KERAS_HDF5 = "a Keras HDF5 file"
+ZIP = "a zip archive"
 _TORCH = "a PyTorch file from torch.save"
 
 _MAGIC = {
@@ -22,9 +24,9 @@ _MAGIC = {
     b"PAR1": "a Parquet file",
     b"version https://git-lfs": "a Git LFS pointer, whose file `git lfs pull` fetches",
 }
-_ZIP_MEMBERS = {"model.weights.h5": _KERAS, "/data.pkl": _TORCH, ".npy": NPZ}
+_ZIP_MEMBERS = {"model.weights.h5": KERAS, "/data.pkl": _TORCH, ".npy": NPZ}
 _SUFFIXES = {".csv": "a CSV file", ".tsv": "a TSV file", ".onnx": "an ONNX model"}
-_ZIP_SUFFIXES = {".keras": _KERAS, ".npz": NPZ}
+_ZIP_SUFFIXES = {".keras": KERAS, ".npz": NPZ}
 _TEXT_BYTES = bytes([*b"\t\n\r", *range(32, 256)])
 
 
@@ -39,7 +41,7 @@ def foreign_kind(path: FilePath, *, text: bool = False) -> str | None:
         if not file.is_file():
             return FOLDER if file.is_dir() else None
         if h5py.is_hdf5(file):
-            return "a Keras HDF5 file" if _is_keras(file) else None
+            return KERAS_HDF5 if _is_keras(file) else None
         with open(file, "rb") as stream:
             head = stream.read(512)
     except (OSError, RuntimeError):  # the caller's own attempt to read it will say what is wrong
@@ -75,4 +77,4 @@ def _zip_kind(file: Path) -> str:
     for ending, kind in _ZIP_MEMBERS.items():
         if any(name.endswith(ending) for name in names):
             return kind
-    return _ZIP_SUFFIXES.get(file.suffix.lower(), "a zip archive")
+    return _ZIP_SUFFIXES.get(file.suffix.lower(), ZIP)

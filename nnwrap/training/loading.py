@@ -1,6 +1,7 @@
-"""`nn.load`: a Network from a model file or a saved one."""
+"""`nn.load`: a Network from a model file, a saved one or a Keras one."""
 
 import json
+import warnings
 from collections.abc import Mapping
 from contextlib import nullcontext
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 
 import h5py
 
-from nnwrap import storage
+from nnwrap import interchange, storage
 from nnwrap.core.fields import check_keys, where
 from nnwrap.errors import ConfigError, FileError, located
 from nnwrap.graph import names
@@ -16,6 +17,7 @@ from nnwrap.graph.origin import Origin, originating
 from nnwrap.models import get_model_config, make_model
 from nnwrap.models.building import is_model
 from nnwrap.storage.contents import FilePath
+from nnwrap.storage.foreign import KERAS_HDF5
 from nnwrap.training import stand_ins
 from nnwrap.training.model_io import ModelIO
 from nnwrap.training.network import Network
@@ -45,7 +47,8 @@ def _read(path: FilePath, settings: Mapping[str, object] | None) -> tuple[Any, A
     """The model's config, its `train` section, and the contents of a saved file."""
     with located(str(path)):
         if kind := storage.foreign_kind(path):
-            raise FileError(f"this is {kind}, not a YAML model or a network that nnwrap saved")
+            advice = ". Only a whole model in Keras 3's .keras format can be imported." * (kind == KERAS_HDF5)
+            raise FileError(f"this is {kind}, not a YAML model or a network that nnwrap saved{advice}")
         if not is_saved(path):
             config = get_model_config(path, **{str(key): value for key, value in (settings or {}).items()})
             return config, config.get("train") if is_model(config) else None, None
@@ -74,8 +77,23 @@ def _built(path: FilePath, config: object) -> Any:
         return make_model(config)
 
 
+def _from_keras(path: FilePath, settings: Mapping[str, object] | None) -> interchange.KerasImport:
+    if settings:
+        raise ConfigError(f"{path} is a Keras model, which has no placeholders for settings to fill")
+    return interchange.from_keras(path)
+
+
+def network_of(imported: interchange.KerasImport, **session: Any) -> Network:
+    """A Network of an imported Keras model, with its parameters and its `train` section."""
+    net = Network(imported.model, **session, **imported.train)
+    net.set_parameters(imported.parameters)
+    return net
+
+
 def check(path: FilePath, settings: Mapping[str, object] | None = None) -> Any:
     """The models in a file, built and checked against their `train` section. No framework is imported."""
+    if interchange.is_keras(path):
+        return _from_keras(path, settings).model
     config, train, contents = _read(path, settings)
     if contents is not None:
         with stand_ins.allowed():
@@ -86,6 +104,17 @@ def check(path: FilePath, settings: Mapping[str, object] | None = None) -> Any:
         with located(where(config, "train") or str(path)):
             net.trainer.objective.rehearse()
     return models
+
+
+def _own_network(path: FilePath, settings: Mapping[str, object] | None, session: Mapping[str, object]) -> Network:
+    config, train, contents = _read(path, settings)
+    with nullcontext() if contents is None else stand_ins.allowed():
+        net = _network(path, config, train, _built(path, config), **session)
+    if contents is not None:
+        with located(str(path)):
+            net.trainer.restore(contents)
+        net.train_state.model_json = json.dumps(config)
+    return net
 
 
 def load(
@@ -99,19 +128,19 @@ def load(
     origin: str | None = None,
     **options: object,
 ) -> Network:
-    """A Network from a YAML model, or from a file that `Network.save` wrote, in a namespace of its own.
+    """A Network from a YAML model, a file that `Network.save` wrote or a .keras file, in a namespace of its own.
 
     `settings` fills a YAML file's placeholders, and `options` override its `train` section. `parameters` is a
-    file to `restore` into the model, such as another tool's.
+    file to `restore` into the model, such as another tool's. What a Keras import leaves out comes as a warning.
     """
-    config, train, contents = _read(path, settings)
-    with nullcontext() if contents is None else stand_ins.allowed():
-        model = _built(path, config)
-        net = _network(path, config, train, model, backend=backend, seed=seed, device=device, debug=debug)
-    if contents is not None:
-        with located(str(path)):
-            net.trainer.restore(contents)
-        net.train_state.model_json = json.dumps(config)
+    session = {"backend": backend, "seed": seed, "device": device, "debug": debug}
+    if interchange.is_keras(path):
+        imported = _from_keras(path, settings)
+        if imported.notes:
+            warnings.warn("\n  ".join([f"{path} is imported, but:", *imported.notes]), stacklevel=2)
+        net = network_of(imported, **session)
+    else:
+        net = _own_network(path, settings, session)
     if options:
         net.configure(**options)
     if parameters is not None:
