@@ -194,13 +194,17 @@ class KerasLayer(Options):
             args, kwargs = nested.mapped(self._in_own_dtype, (args, kwargs))
         own = masks[args[0]] if args and isinstance(args[0], Tensor) else None
         given = kwargs.pop("mask", None)
-        mask = given if nested.leaves(given) else own
-        if self.takes_mask() or mask is not own:
-            kwargs["mask"] = mask
+        if nested.leaves(given):
+            kwargs["mask"] = given
+        elif self.takes_mask() and own is not None:
+            if sum(any(isinstance(x, Tensor) for x in nested.leaves(each)) for each in (*args, *kwargs.values())) == 1:
+                kwargs["mask"] = own
+            else:
+                self.note("it does not see its input's mask, since Keras passes none to a call with a second tensor")
         self._check_arguments(apply, kwargs)
         output = apply(*args, **kwargs)
         if self._keeps_mask and isinstance(output, Tensor):
-            masks[output] = mask if self.translation.behaviour.given_masks_pass_on else own
+            masks[output] = self.translation.mask_after(args[0], kwargs.get("mask"))
         return output
 
     @staticmethod

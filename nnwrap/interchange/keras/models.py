@@ -38,6 +38,8 @@ def _input_spec(layer: KerasLayer) -> InputSpec:
 
 def _group_name(class_name: str) -> str:
     """A class's name as Keras spells it in the weights file: Conv2DTranspose is conv2d_transpose."""
+    if class_name == "GroupQueryAttention":  # before 3.16 the config had this public name, and the weights the other
+        class_name = "GroupedQueryAttention"
     return re.sub(r"(?<=.)(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])", "_", re.sub(r"\W", "", class_name)).lower()
 
 

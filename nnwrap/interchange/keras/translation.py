@@ -18,7 +18,7 @@ class Behaviour(NamedTuple):
     attention_takes_masks: bool  # MultiHeadAttention removes them from its inputs, for whatever reads those later
     softmax_zeroes_masked: bool  # even where all of an axis is masked
     given_masks_pass_on: bool  # a `mask` argument becomes that of the output
-    wrappers_drop_masks: bool  # Bidirectional and TimeDistributed
+    recurrence_drops_masks: bool  # the recurrent layers, Bidirectional and TimeDistributed pass none on
     calls_keep_their_mode: bool  # before, the run's mode overrode a call's `training` argument
 
     @classmethod
@@ -29,7 +29,7 @@ class Behaviour(NamedTuple):
             attention_takes_masks=version >= (3, 8),
             softmax_zeroes_masked=version >= (3, 10),
             given_masks_pass_on=version >= (3, 11),
-            wrappers_drop_masks=version >= (3, 16),
+            recurrence_drops_masks=version >= (3, 16),
             calls_keep_their_mode=version >= (3, 16),
         )
 
@@ -84,6 +84,10 @@ class Translation:
         for path in self.arrays:
             while (path := path.rpartition("/")[0]) and path not in self.groups:
                 self.groups.add(path)
+
+    def mask_after(self, x: Tensor, given: Tensor | None) -> Tensor | None:
+        """The mask that a layer passes on from its input `x`, if its call had that `mask` argument."""
+        return given if given is not None and self.behaviour.given_masks_pass_on else self.masks[x]
 
     def claim(self, scope: str) -> str:
         """That scope if it is free. Else one inside it, since a numbered sibling may be another Keras layer's name."""

@@ -12,7 +12,7 @@ from nnwrap.layers.layer import known_size
 
 # Those that have the same name and meaning here. Keras's leaky_relu has another slope.
 SAME = ("relu", "elu", "selu", "gelu", "silu", "swish", "mish", "tanh", "softplus", "linear")
-_HARD_SIGMOID = "clip_by_value(x / 6 + 0.5, 0, 1)"
+_HARD_SIGMOID = "clip_by_value(x / 6 + 0.5, min_value=0, max_value=1)"
 _FORMULAS = {
     "leaky_relu": "leaky_relu(x, 0.2)",
     "relu6": "minimum(relu(x), 6)",
@@ -22,7 +22,7 @@ _FORMULAS = {
     "hard_sigmoid": _HARD_SIGMOID,
     "hard_silu": f"x * {_HARD_SIGMOID}",
     "hard_swish": f"x * {_HARD_SIGMOID}",
-    "hard_tanh": "clip_by_value(x, -1, 1)",
+    "hard_tanh": "clip_by_value(x, min_value=-1, max_value=1)",
     "tanh_shrink": "x - tanh(x)",
     "celu": "elu(x)",
     "squareplus": "(x + sqrt(x * x + 4)) / 2",
@@ -33,7 +33,7 @@ _LAYERS: dict[str, type[Layer]] = {"softmax": Softmax, "sigmoid": Sigmoid, "log_
 _OPERATIONS = {
     "Relu": "relu", "Relu6": "relu6", "Sigmoid": "sigmoid", "Softplus": "softplus", "Softsign": "softsign",
     "Silu": "silu", "LogSigmoid": "log_sigmoid", "HardSigmoid": "hard_sigmoid", "HardSilu": "hard_silu", "Selu": "selu",
-    "Mish": "mish", "HardTanh": "hard_tanh", "TanhShrink": "tanh_shrink",
+    "HardTanh": "hard_tanh", "TanhShrink": "tanh_shrink",
 }  # fmt: skip
 
 
@@ -89,7 +89,7 @@ def _relu(layer: KerasLayer) -> Apply:
     if not (slope or threshold or most is not None):
         return layer.add(ReLU())
     exp = f"where(x > {literal(threshold)}, x, 0)" if threshold else "relu(x)"
-    exp = exp if most is None else f"clip_by_value({exp}, 0, {literal(most)})"
+    exp = exp if most is None else f"clip_by_value({exp}, min_value=0, max_value={literal(most)})"
     return layer.add(Anonymous(f"{exp} - {literal(slope)} * relu({literal(threshold)} - x)" if slope else exp))
 
 

@@ -1,10 +1,9 @@
 """MultiHeadAttention and GroupQueryAttention."""
 
-from functools import cache
 from typing import Any
 
 from nnwrap.core.fields import Count, Rate
-from nnwrap.errors import ConfigError, ShapeError
+from nnwrap.errors import ShapeError
 from nnwrap.graph import Tensor, names
 from nnwrap.interchange.keras.layer import Apply, KerasLayer, keras_converter
 from nnwrap.layers import MultiHeadAttention
@@ -28,13 +27,17 @@ def _attention(layer: KerasLayer, args: dict[str, Any], takes_masks: bool) -> Ap
     layer.ignore("flash_attention")
     weights, biases = ([f"{part}/{slot}" for part in _PARTS] for slot in ("weight", "bias"))
     args |= {"with_bias": layer.option("use_bias", bool, True), "dropout": layer.option("dropout", Rate, 0.0)}
-    args |= layer.penalties(same_axes=False, kernel=weights, bias=biases)
-    translation, calls = layer.translation, list[bool]()
+    penalties = layer.penalties(same_axes=False, kernel=weights, bias=biases)
+    translation, twins = layer.translation, dict[bool, tuple[MultiHeadAttention, Apply]]()
 
-    @cache
-    def twin() -> tuple[MultiHeadAttention, Apply]:
-        made = MultiHeadAttention(causal=calls[0], **args)
-        return made, layer.add(made)
+    def twin(causal: bool) -> tuple[MultiHeadAttention, Apply]:
+        """Keras decides causality for each call, so a layer that is used both ways becomes two that share weights."""
+        if causal not in twins:
+            made = MultiHeadAttention(causal=causal, **args, **({} if twins else penalties))
+            if twins:
+                made.set_parameter_variables(**twins[not causal][0].local_parameters())
+            twins[causal] = made, layer.add(made)
+        return twins[causal]
 
     def apply(
         query: Tensor,
@@ -59,11 +62,9 @@ def _attention(layer: KerasLayer, args: dict[str, Any], takes_masks: bool) -> Ap
         ]
         masks = [(mask, axes) for mask, axes in found if mask is not None]
         # With a mask, causality becomes a part of it, since it decides which queries may look nowhere.
-        calls.append(bool(use_causal_mask) and not masks)
-        if calls[0] and not use_causal_mask:
-            raise ConfigError("calling it with use_causal_mask and then without is not supported")
+        made, attend = twin(bool(use_causal_mask) and not masks)
         inputs = {"x": query, "memory": value} | ({} if key is None or key is value else {"key": key})
-        if masks or (use_causal_mask and not calls[0]):
+        if masks:
             allowed = _allowed(masks, use_causal_mask)
             operands = [query, value, *(mask for mask, _ in masks)]
             # A query that may look nowhere gets zeros from Keras's Softmax layer, as it does here. From Keras's fused
@@ -72,14 +73,13 @@ def _attention(layer: KerasLayer, args: dict[str, Any], takes_masks: bool) -> Ap
                 inputs["mask"] = layer.formula(allowed, *operands, role="mask")
             else:
                 inputs["bias"] = layer.formula(f"where({allowed}, 0.0, -1e30)", *operands, role="mask")
-        made, attend = twin()
         y = attend(**inputs)
         for x in (query, value, inputs.get("key", value)) if takes_masks else ():
             translation.masks[x] = None
         translation.masks[y] = own
         if not return_attention_scores:
             return y
-        scores = names.retrieve("tensor", f"{made.full_scope}/{numbered('weights', len(calls) - 1)}")
+        scores = names.retrieve("tensor", f"{made.full_scope}/{numbered('weights', len(made.build_record.calls) - 1)}")
         return [y, layer.formula("x[0]", scores, y, role="scores")]  # by way of `y`, so that the model holds the layer
 
     return apply

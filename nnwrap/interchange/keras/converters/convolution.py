@@ -7,12 +7,12 @@ from nnwrap.core.fields import Count, Index
 from nnwrap.errors import ConfigError
 from nnwrap.interchange.keras.converters.activations import split_activation
 from nnwrap.interchange.keras.layer import Apply, KerasLayer, keras_converter
-from nnwrap.layers import Conv1D, Conv1DTranspose, Conv2D, Conv2DTranspose, Layer
+from nnwrap.layers import Conv1D, Conv1DTranspose, Conv2D, Conv2DTranspose, Conv3D, Conv3DTranspose, Layer
 from nnwrap.layers.layer import known_size
 from nnwrap.layers.layouts import Layout, Stored
 
-_CONVOLUTIONS: dict[int, type[Layer]] = {1: Conv1D, 2: Conv2D}
-_TRANSPOSES: dict[int, type[Layer]] = {1: Conv1DTranspose, 2: Conv2DTranspose}
+_CONVOLUTIONS: dict[int, type[Layer]] = {1: Conv1D, 2: Conv2D, 3: Conv3D}
+_TRANSPOSES: dict[int, type[Layer]] = {1: Conv1DTranspose, 2: Conv2DTranspose, 3: Conv3DTranspose}
 
 
 def rank_of(layer: KerasLayer) -> int:
@@ -79,8 +79,11 @@ def _transposed(layer: KerasLayer) -> Apply:
     steps = (per_axis(layer, name, default=1) for name in ("kernel_size", "strides", "dilation_rate"))
     axes = zip(*steps, per_axis(layer, "output_padding", Index, -1), strict=True)
     found = [_transposed_margins(size, stride, gap, args["padding"], extra) for size, stride, gap, extra in axes]
-    args |= {"padding": bare([ends for ends, _ in found]), "output_padding": bare([extra for _, extra in found])}
-    args["n_outputs"] = layer.option("filters", Count)
+    args |= {"padding": bare([ends for ends, _ in found]), "n_outputs": layer.option("filters", Count)}
+    if any(extras := [extra for _, extra in found]):
+        if rank_of(layer) == 3:
+            raise ConfigError("strides or an output_padding that reach past the last filter are not supported in 3-D")
+        args["output_padding"] = bare(extras)
     convolve = layer.add(_TRANSPOSES[rank_of(layer)].from_arguments(args))
     return lambda x: finish(convolve(x))
 

@@ -48,7 +48,9 @@ def _einsum_dense(layer: KerasLayer) -> Apply:
     width = math.prod(sizes)
     weight = Stored("vars/0", convert=lambda kernel: kernel.reshape(-1, width))
     layout = Layout({"weight": weight, "bias": Stored("vars/1", convert=np.ravel)})
-    dense = layer.add(Dense(n_nodes=width, with_bias=bias_axes is not None, activation=activation, **penalties), "", layout)
+    dense = layer.add(
+        Dense(n_nodes=width, with_bias=bias_axes is not None, activation=activation, **penalties), "", layout
+    )
 
     def apply(x: Tensor) -> Any:
         if n_met > 1:

@@ -1,9 +1,11 @@
-"""Writing values from the file into the formulas of Anonymous layers."""
+"""Helpers for the Anonymous layers that stand for whatever has no layer of its own here."""
 
 import math
 
 from nnwrap.core.fields import shown
 from nnwrap.errors import ConfigError
+from nnwrap.graph import Tensor
+from nnwrap.interchange.keras.layer import KerasLayer
 
 
 def literal(value: object) -> str:
@@ -20,3 +22,9 @@ def literal(value: object) -> str:
     if value is None or (isinstance(value, int | float) and value == value):
         return repr(value)
     raise ConfigError(f"expected a number or a list of numbers, got {shown(value)}")
+
+
+def as_bools(layer: KerasLayer, mask: Tensor) -> Tensor:
+    """A mask as Keras reads it, in which any number but 0 is true."""
+    bools: Tensor = mask if mask.dtype == "bool" else layer.formula("x != 0", mask, role="mask")
+    return bools

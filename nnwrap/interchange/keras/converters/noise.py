@@ -5,10 +5,8 @@ from typing import Any
 
 from nnwrap.core.fields import Count, NonNegative, Rate
 from nnwrap.graph import Tensor
-from nnwrap.interchange.keras.converters.convolution import rank_of
-from nnwrap.interchange.keras.converters.reshaping import for_all_axes
 from nnwrap.interchange.keras.layer import Apply, KerasLayer, keras_converter
-from nnwrap.layers import Anonymous, Dropout, GaussianNoise
+from nnwrap.layers import Anonymous, Dropout, GaussianNoise, SpatialDropout
 
 _SELU_FLOOR = -1.7580993408473766  # what SELU tends to, far below zero
 
@@ -33,8 +31,7 @@ def _dropout(layer: KerasLayer) -> Apply:
 
 @keras_converter(*(f"keras.layers.SpatialDropout{rank}D" for rank in (1, 2, 3)))
 def _spatial_dropout(layer: KerasLayer) -> Apply:
-    shape = for_all_axes(layer, [1] * rank_of(layer), None)
-    return _sharing_mask(layer, layer.add(Anonymous(f"x * {_gains(layer.option('rate', Rate), shape)}")))
+    return _sharing_mask(layer, layer.add(SpatialDropout(layer.option("rate", Rate), data_format=layer.data_format())))
 
 
 @keras_converter("keras.layers.GaussianNoise")

@@ -27,7 +27,8 @@ _TEMPLATES = {
     "Sqrt": "sqrt({0})", "Rsqrt": "1 / sqrt({0})", "Reciprocal": "1 / {0}", "Floor": "floor({0})",
     "Ceil": "-floor(-{0})", "Exp": "exp({0})", "Expm1": "expm1({0})", "Log": "log({0})", "Log1p": "log1p({0})",
     "Sin": "sin({0})", "Cos": "cos({0})", "Tanh": "tanh({0})", "Erf": "erf({0})",
-    "Copy": "identity({0})", "StopGradient": "stop_gradient({0})", "Clip": "clip_by_value({0}, {x_min}, {x_max})",
+    "Copy": "identity({0})", "StopGradient": "stop_gradient({0})",
+    "Clip": "clip_by_value({0}, min_value={x_min}, max_value={x_max})",
     "Cast": "cast({0}, {dtype})", "OnesLike": "ones_like({0}, {dtype})", "ZerosLike": "zeros_like({0}, {dtype})",
     "Sum": "reduce_sum({0}, {axis}, {keepdims})", "Mean": "reduce_mean({0}, {axis}, {keepdims})",
     "Max": "reduce_max({0}, {axis}, {keepdims})", "Amax": "reduce_max({0}, {axis}, {keepdims})",
@@ -79,11 +80,12 @@ def _by_template(layer: KerasLayer) -> Apply:
     options = {name: _option_text(layer, kind, name) for name in sorted(fields) if not name.isdigit()}
     layer.require(**{name: value for name, value in _NEUTRAL.items() if name not in options})
 
-    def apply(*args: object) -> Any:
-        if len(args) != len(fields) - len(options):
-            raise ConfigError(f"a call with {len(args)} arguments is not supported")
+    def apply(*args: object, dtype: str | None = None) -> Any:
+        if len(args) != len(fields) - len(options) or (dtype and "dtype" not in options):
+            raise ConfigError("a call with these arguments is not supported")
+        given = options | ({"dtype": repr(dtypes.name_of(dtype))} if dtype else {})  # early versions pass it here
         operands, tensors = _operands(*args)
-        return layer.formula(_TEMPLATES[kind].format(*operands, **options), *tensors)
+        return layer.formula(_TEMPLATES[kind].format(*operands, **given), *tensors)
 
     return apply
 

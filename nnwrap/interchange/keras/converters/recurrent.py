@@ -7,6 +7,7 @@ from nnwrap.core.fields import Count, Rate
 from nnwrap.errors import ConfigError
 from nnwrap.graph import Tensor
 from nnwrap.interchange.keras.converters.activations import SAME, activation_name
+from nnwrap.interchange.keras.converters.formulas import as_bools
 from nnwrap.interchange.keras.layer import Apply, KerasLayer, keras_converter
 from nnwrap.interchange.keras.models import converted_once
 from nnwrap.interchange.keras.wiring import flattened
@@ -48,36 +49,37 @@ def _arguments(layer: KerasLayer) -> dict[str, Any]:
     return args | layer.penalties(same_axes=len(biases) == 1 or not layer.config.get("bias_constraint"), **weights)
 
 
+def _passed_on(layer: KerasLayer, mask: Tensor | None) -> Tensor | None:
+    if mask is not None and layer.translation.behaviour.recurrence_drops_masks:
+        layer.note("the layers after it do not see the mask, as in the version of Keras that wrote the file")
+        return None
+    return mask
+
+
 @keras_converter(*_KINDS)
-def _recurrent(layer: KerasLayer, in_time_order: bool = False) -> Apply:
-    """Unless it is `in_time_order`, a backward pass gives its outputs as it computes them, as Keras's does."""
+def _recurrent(layer: KerasLayer, is_half: bool = False) -> Apply:
+    """A backward pass gives its outputs in the order of computing them, unless it `is_half` of a Bidirectional."""
     args, stateful = _arguments(layer), layer.option("stateful", bool, False)
     twin = cache(lambda rows: layer.add(_KINDS[layer.kind].from_arguments(args | {"carry_rows": rows})))
 
     def apply(x: Tensor, initial_state: object = None, mask: Tensor | None = None) -> Any:
-        masks, inputs = layer.translation.masks, dict[str, Any](x=x)
+        inputs: dict[str, Any] = {"x": x}
         if mask is not None:
             if args["masked_output"] == "zero" and not args["return_sequences"]:
                 raise ConfigError("zero_output_for_mask=True is not supported without return_sequences")
-            inputs["mask"] = mask if mask.dtype == "bool" else layer.formula("x != 0", mask, role="mask")
+            inputs["mask"] = as_bools(layer, mask)
         if initial_state is not None:
             inputs["initial_state"] = flattened(initial_state)
         result = twin(known_size(x, 0) if stateful else None)(**inputs)
         y = result["output"] if args["return_state"] else result
         if args["return_sequences"]:
-            if args["direction"] == "backward" and not in_time_order:
+            if args["direction"] == "backward" and not is_half:
                 y = layer.formula("flip(x, 1)", y, role="reversed")
-            masks[y] = mask if layer.translation.behaviour.given_masks_pass_on else masks[x]
+            kept = layer.translation.mask_after(x, mask)
+            layer.translation.masks[y] = kept if is_half else _passed_on(layer, kept)
         return [y, *result["state"]] if args["return_state"] else y
 
     return apply
-
-
-def _mask_after_wrapper(layer: KerasLayer, mask: Tensor | None) -> Tensor | None:
-    if mask is not None and layer.translation.behaviour.wrappers_drop_masks:
-        layer.note("the layers after it do not see the mask, as in the version of Keras that wrote the file")
-        return None
-    return mask
 
 
 def _direction(layer: KerasLayer, option: str, role: str) -> KerasLayer:
@@ -87,7 +89,7 @@ def _direction(layer: KerasLayer, option: str, role: str) -> KerasLayer:
         return inner
     if inner.config.get("go_backwards", False) != (role == "backward"):
         inner.refuse("go_backwards")
-    return inner.convert(partial(_recurrent, in_time_order=True))
+    return inner.convert(partial(_recurrent, is_half=True))
 
 
 @keras_converter("keras.layers.Bidirectional")
@@ -105,7 +107,7 @@ def _bidirectional(layer: KerasLayer) -> Apply:
                 raise ConfigError("merge_mode=None is not supported on an input with a mask")
         else:
             outputs = [layer.formula(_MERGE_MODES[mode], forward[0], backward[0])]
-            layer.translation.masks[outputs[0]] = _mask_after_wrapper(layer, layer.translation.masks[forward[0]])
+            layer.translation.masks[outputs[0]] = _passed_on(layer, layer.translation.masks[forward[0]])
         outputs += [*forward[1:], *backward[1:]]
         return outputs if len(outputs) > 1 else outputs[0]
 
@@ -126,7 +128,7 @@ def _time_distributed(layer: KerasLayer) -> Apply:
         else:
             rows = inner(layer.formula("reshape(x, [x.shape[0] * x.shape[1]] + x.shape[2:])", x, role="rows"))
             y = layer.formula("reshape(x[0], x[1].shape[:2] + x[0].shape[1:])", rows, x)
-        translation.masks[y] = _mask_after_wrapper(layer, mask)
+        translation.masks[y] = _passed_on(layer, mask)
         inside = (each.layer for each in translation.placed[n_placed:] if each.group.startswith(given.group))
         if any(isinstance(each, BatchNormalization) and each.learn and not each.frozen for each in inside):
             layer.note("in training its batch statistics are over all steps, where Keras takes them for each")

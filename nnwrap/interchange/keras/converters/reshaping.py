@@ -1,4 +1,4 @@
-"""Layers that only move, repeat, add or remove positions."""
+"""Layers that move, repeat, add, remove or interpolate positions."""
 
 from typing import Any, Literal
 
@@ -7,10 +7,10 @@ from nnwrap.graph import Tensor
 from nnwrap.interchange.keras.converters.convolution import per_axis, rank_of
 from nnwrap.interchange.keras.converters.formulas import literal
 from nnwrap.interchange.keras.layer import Apply, KerasLayer, keras_converter
-from nnwrap.layers import Anonymous, Flatten, Permute, Reshape, UpSampling2D
+from nnwrap.layers import Anonymous, Flatten, Permute, Reshape, Resize, UpSampling2D
 
 
-def for_all_axes(layer: KerasLayer, spatial: list[Any], other: object) -> list[Any]:
+def _for_all_axes(layer: KerasLayer, spatial: list[Any], other: object) -> list[Any]:
     """An item for each spatial axis, with `other` for the batch and for the channels."""
     return [other, *spatial, other] if layer.data_format() == "NHWC" else [other, other, *spatial]
 
@@ -51,13 +51,13 @@ def _repeat_vector(layer: KerasLayer) -> Apply:
 
 @keras_converter(*(f"keras.layers.ZeroPadding{rank}D" for rank in (1, 2, 3)))
 def _zero_padding(layer: KerasLayer) -> Apply:
-    return layer.add(Anonymous(f"pad(x, {literal(for_all_axes(layer, _margins(layer, 'padding'), (0, 0)))})"))
+    return layer.add(Anonymous(f"pad(x, {literal(_for_all_axes(layer, _margins(layer, 'padding'), (0, 0)))})"))
 
 
 @keras_converter(*(f"keras.layers.Cropping{rank}D" for rank in (1, 2, 3)))
 def _cropping(layer: KerasLayer) -> Apply:
     kept = [slice(before or None, -after or None) for before, after in _margins(layer, "cropping")]
-    return layer.add(Anonymous(f"x{literal(for_all_axes(layer, kept, slice(None)))}"))
+    return layer.add(Anonymous(f"x{literal(_for_all_axes(layer, kept, slice(None)))}"))
 
 
 @keras_converter("keras.layers.UpSampling2D")
@@ -70,6 +70,18 @@ def _up_sampling_2d(layer: KerasLayer) -> Apply:
 @keras_converter("keras.layers.UpSampling1D", "keras.layers.UpSampling3D")
 def _up_sampling(layer: KerasLayer) -> Apply:
     exp = "x"
-    for axis, factor in enumerate(for_all_axes(layer, per_axis(layer, "size"), 1)):
+    for axis, factor in enumerate(_for_all_axes(layer, per_axis(layer, "size"), 1)):
         exp = exp if factor == 1 else f"repeat({exp}, {factor}, {axis})"
     return layer.add(Anonymous(exp))
+
+
+@keras_converter("keras.layers.Resizing")
+def _resizing(layer: KerasLayer) -> Apply:
+    layer.require(crop_to_aspect_ratio=False, pad_to_aspect_ratio=False)
+    layer.ignore("fill_mode", "fill_value")  # these are for that padding
+    size = [layer.option(name, Count) for name in ("height", "width")]
+    smooth = layer.option("interpolation", Literal["nearest", "bilinear"], "bilinear") == "bilinear"
+    antialias = layer.option("antialias", bool, False) and smooth
+    return layer.add(
+        Resize(size, None, "bilinear" if smooth else "nearest_exact", antialias, data_format=layer.data_format())
+    )
