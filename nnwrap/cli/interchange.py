@@ -70,7 +70,7 @@ def _export(args: argparse.Namespace) -> None:
     common.check_output(args.out, args.overwrite)
     net = load(args.model, "numpy", seed=args.seed, settings=common.given_settings(args))
     net.export(args.out)
-    if not is_saved(args.model):
+    if not (is_saved(args.model) or interchange.is_keras(args.model)):
         common.note(f"{args.model} holds no parameters, so {args.out} has untrained ones")
 
 
@@ -91,9 +91,12 @@ def add_commands(commands: common.Commands) -> None:
         "model.yaml old.h5 --origin theano --out model.h5",
     )
     common.add_model(parser, "a Keras 3 .keras file; or a YAML model or a saved .h5 file, to load the weights into")
-    parser.add_argument(
-        "weights", nargs="?", help="a PyTorch state dict as .safetensors (a file, an index or a folder), or an .h5 file"
+    weights = parser.add_argument(
+        "weights",
+        metavar="[weights]",
+        help="a PyTorch state dict as .safetensors (a file, an index or a folder), or an .h5 file",
     )
+    weights.required = False  # with nargs="?", it could not stand after an option
     for flag, metavar, text in (
         ("--rename", "OLD=NEW", "replace a part of the file's names"),
         ("--skip", "PATTERN", "leave out these names of the file or the model, such as a new head"),

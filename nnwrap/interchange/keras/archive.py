@@ -37,7 +37,9 @@ def is_keras(path: FilePath) -> bool:
     """Whether a path is a .keras file, or the folder that Keras writes with `zipped=False`."""
     if Path(path).is_dir():
         return (Path(path) / WEIGHTS).exists()
-    return Path(path).suffix.lower() == ".keras" or foreign.foreign_kind(path) == foreign.KERAS
+    kind = foreign.foreign_kind(path, text=True)
+    # With that suffix, a file of another known kind is the importer's to name. A saved network has no such kind.
+    return kind == foreign.KERAS or (kind is not None and Path(path).suffix.lower() == ".keras")
 
 
 def read_archive(path: FilePath) -> Archive:
@@ -67,7 +69,8 @@ def _unpacked(path: Path) -> Iterator[tuple[Path, int]]:
     if kind == foreign.KERAS_HDF5:
         raise FileError(f"this is Keras's legacy HDF5 format, or holds only weights. {_SAVE_AGAIN}")
     if kind not in (foreign.KERAS, foreign.ZIP):
-        raise FileError(f"expected a .keras file, which is a zip archive, but this looks like {kind or 'none'}")
+        found = f"looks like {kind}" if kind else "is not one"
+        raise FileError(f"expected a .keras file, which is a zip archive, but this {found}")
     with tempfile.TemporaryDirectory() as folder:
         with open(path, "rb") as stream:
             try:

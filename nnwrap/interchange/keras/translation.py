@@ -15,6 +15,7 @@ class Behaviour(NamedTuple):
     """What the versions of Keras 3 do differently with one config. An import follows the one that wrote the file."""
 
     merges_unite_masks: bool
+    resizing_keeps_integers: bool
     attention_takes_masks: bool  # MultiHeadAttention removes them from its inputs, for whatever reads those later
     softmax_zeroes_masked: bool  # even where all of an axis is masked
     given_masks_pass_on: bool  # a `mask` argument becomes that of the output
@@ -26,6 +27,7 @@ class Behaviour(NamedTuple):
         """That of the given major and minor version."""
         return cls(
             merges_unite_masks=version >= (3, 4),
+            resizing_keeps_integers=version >= (3, 6),
             attention_takes_masks=version >= (3, 8),
             softmax_zeroes_masked=version >= (3, 10),
             given_masks_pass_on=version >= (3, 11),

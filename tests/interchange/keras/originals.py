@@ -32,7 +32,8 @@ def side_by_side(keras, shape, *branches):
 @case
 def classifier(keras, L):
     layers = [
-        keras.Input((8, 7, 3), dtype="uint8"),
+        keras.Input((16, 7, 3), dtype="uint8"),
+        L.Resizing(8, 7),
         L.Rescaling(1 / 255, -0.5),
         L.Conv2D(4, 3, padding="same", activation="relu", kernel_regularizer=keras.regularizers.L1L2(0.01, 0.02)),
         L.BatchNormalization(trainable=False, name="norm"),

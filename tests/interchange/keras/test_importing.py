@@ -101,7 +101,7 @@ def test_the_command_needs_no_framework(folder, tmp_path):
     words = ["import", folder / "classifier.keras", "--out", tmp_path / "model.h5"]
     root = Path(nn.__file__).parents[1]
     done = subprocess.run([sys.executable, "-c", script, *words], cwd=root, capture_output=True, text=True, check=True)
-    assert "imported 8 layers" in done.stdout and "--logits" in done.stdout
+    assert "imported 10 layers" in done.stdout and "--logits" in done.stdout
     net, x = nn.load(tmp_path / "model.h5", "numpy"), recorded(folder, "classifier", "x")
     close(net.predict(x), recorded(folder, "classifier", "y"), 1e-5)
     close(exported(net, tmp_path).run(None, {"input_layer": x})[0], recorded(folder, "classifier", "y"), 1e-5)
@@ -277,7 +277,7 @@ def test_the_command_refuses_arguments_of_the_other_kind(folder, model_file, tmp
     for words, message in {
         (keras_file, "--skip", "head"): "leave out --skip",
         (model,): "name the weights",
-        (model, keras_file): "holds its own model",
+        (model, "--partial", keras_file): "holds its own model",
         (model, "weights.safetensors", "--logits"): "--logits is for a Keras model",
     }.items():
         assert main(["import", *words, "--out", str(tmp_path / "out.h5")]) != 0

@@ -82,6 +82,15 @@ def _resizing(layer: KerasLayer) -> Apply:
     size = [layer.option(name, Count) for name in ("height", "width")]
     smooth = layer.option("interpolation", Literal["nearest", "bilinear"], "bilinear") == "bilinear"
     antialias = layer.option("antialias", bool, False) and smooth
-    return layer.add(
+    resize = layer.add(
         Resize(size, None, "bilinear" if smooth else "nearest_exact", antialias, data_format=layer.data_format())
     )
+
+    def apply(x: Tensor) -> Any:
+        y = resize(x)
+        if y.dtype == x.dtype or not layer.translation.behaviour.resizing_keeps_integers:
+            return y
+        rounded = "where(x % 2 == 0.5, floor(x), floor(x + 0.5))"  # a half goes to the even number
+        return layer.formula(f"cast({rounded}, {x.dtype!r})", y, role="rounded")
+
+    return apply
