@@ -68,9 +68,12 @@ def _import_weights(args: argparse.Namespace) -> None:
 def _export(args: argparse.Namespace) -> None:
     """Write a saved network as ONNX (.onnx), or its parameters as .safetensors. No framework is needed."""
     common.check_output(args.out, args.overwrite)
+    if interchange.is_keras(args.model) and not args.settings:  # without `load`, whose warning is about training
+        network_of(interchange.from_keras(args.model), backend="numpy").export(args.out)
+        return
     net = load(args.model, "numpy", seed=args.seed, settings=common.given_settings(args))
     net.export(args.out)
-    if not (is_saved(args.model) or interchange.is_keras(args.model)):
+    if not is_saved(args.model):
         common.note(f"{args.model} holds no parameters, so {args.out} has untrained ones")
 
 
