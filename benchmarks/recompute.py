@@ -49,8 +49,8 @@ def main(backends):
         command = [sys.executable, "-m", "benchmarks.recompute", backend]
         kept, again = (json.loads(subprocess.check_output([*command, flag])) for flag in ("kept", "again"))
         assert np.isclose(kept[2], again[2], rtol=1e-4)
-        cells = f"{kept[0]:.2f} | {again[0] / kept[0]:.2f}x | {kept[1]:.0f} | {again[1]:.0f} ({kept[1] / again[1]:.1f}x less)"
-        print(f"| {backend} | {cells} |", flush=True)
+        times, memory = f"{kept[0]:.2f} | {again[0] / kept[0]:.2f}x", f"{kept[1]:.0f} | {again[1]:.0f}"
+        print(f"| {backend} | {times} | {memory} ({kept[1] / again[1]:.1f}x less) |", flush=True)
 
 
 if __name__ == "__main__":

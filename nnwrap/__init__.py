@@ -32,6 +32,7 @@ from nnwrap.graph.names import Namespace, VariableScope, get_variable_scope, nam
 from nnwrap.graph.state import get_operation, get_variable, make_variable
 from nnwrap.graph.tensor import get_input, get_tensor
 from nnwrap.initializers import Initializer
+from nnwrap.inspection import eager
 from nnwrap.layers import Layer
 from nnwrap.layers.layouts import Layout, Stored
 from nnwrap.metrics.metric import Metric
@@ -44,6 +45,7 @@ from nnwrap.optimizers import Optimizer
 from nnwrap.parameters.listing import count_parameters, list_variables
 from nnwrap.regularizers import Regularizer
 from nnwrap.reporting import SummaryWriter, TensorBoard, code_labels, plot_curves, plot_model
+from nnwrap.reporting.profiling import profile
 from nnwrap.session import Session, get_session
 from nnwrap.storage import Saver, load_parameters, read_metadata, save_parameters
 from nnwrap.training import Callback, Checkpoint, Network, load
@@ -91,6 +93,7 @@ __all__ = [
     "constraints",
     "costs",
     "count_parameters",
+    "eager",
     "errors",
     "fetch_cost",
     "fetch_initializer",
@@ -130,6 +133,7 @@ __all__ = [
     "parameters",
     "plot_curves",
     "plot_model",
+    "profile",
     "pruning",
     "read_metadata",
     "regularizers",

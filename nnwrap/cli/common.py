@@ -73,6 +73,13 @@ def add_backend(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", help="cpu, gpu or gpu:N (default: a GPU if there is one)")
 
 
+def add_made_up_data(parser: argparse.ArgumentParser) -> None:
+    """The sizes of the batch that a command times, and for how long."""
+    parser.add_argument("--batch-size", type=int, metavar="N", help="default: the model's")
+    parser.add_argument("--length", type=int, default=32, metavar="N", help="of other unknown axes (default: 32)")
+    parser.add_argument("--seconds", type=float, default=1, metavar="S", help="for each timing (default: 1)")
+
+
 def add_json(parser: argparse.ArgumentParser) -> None:
     """--json."""
     parser.add_argument("--json", action="store_true", help="print the result as JSON")

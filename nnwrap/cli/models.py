@@ -98,9 +98,7 @@ def add_commands(commands: common.Commands) -> None:
     common.add_json(parser)
     parser.add_argument("--backend", action="append", help="time only this one (may be repeated)")
     parser.add_argument("--device", help="cpu, gpu or gpu:N")
-    parser.add_argument("--batch-size", type=int, metavar="N", help="default: the model's")
-    parser.add_argument("--length", type=int, default=32, metavar="N", help="of other unknown axes (default: 32)")
-    parser.add_argument("--seconds", type=float, default=1, metavar="S", help="for each timing (default: 1)")
+    common.add_made_up_data(parser)
     common.add_json(common.add_command(commands, "backends", _backends, "--json"))
     parser = common.add_command(
         commands, "average", _average, "a.h5 b.h5 --out c.h5", "a.h5 b.h5 --weights 3 1 --out c.h5"

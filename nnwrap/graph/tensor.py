@@ -126,7 +126,9 @@ class Tensor:
 
     def __init__(self, dims: Dims, dtype: str, node: Node | None = None) -> None:
         self.dims, self.dtype, self.node, self.serial = dims, dtype, node, next(serials)
-        self._evaluator = evaluator.get()
+        self.evaluator: Callable[[Tensor], dtypes.Array] | None = evaluator.get()
+        for x in node.inputs if node and not self.evaluator else ():  # what is computed from a value has one too
+            self.evaluator = self.evaluator or (x.evaluator if x.node else None)
 
     @property
     def spec(self) -> Spec:
@@ -187,7 +189,7 @@ class Tensor:
 
     def numpy(self) -> dtypes.Array:
         """Its value, if it is made or looked at inside `nn.eager()` or `net.trace`."""
-        if (evaluate := evaluator.get() or self._evaluator) is None:
+        if (evaluate := evaluator.get() or self.evaluator) is None:
             raise ShapeError(f"{self} has no value until a Session runs it. To look at values, use nn.eager().")
         return evaluate(self)
 
@@ -235,7 +237,7 @@ class Tensor:
         return (self[i] for i in range(self.dims[0]))
 
     def __bool__(self) -> bool:
-        reason = "has no value yet" if self._evaluator is None else "would have no value in a compiled run"
+        reason = "has no value yet" if self.evaluator is None else "would have no value in a compiled run"
         raise ShapeError(f"{self} {reason}, so `if`, `and` and `or` cannot test it. Use ops.where.")
 
     def __deepcopy__(self, memo: object) -> Self:
@@ -246,7 +248,7 @@ class Tensor:
         return f"{type(self).__name__}({name}shape={self.shape}, dtype={self.dtype}{self._shown_value()})"
 
     def _shown_value(self) -> str:
-        if (evaluator.get() or self._evaluator) is None:
+        if (evaluator.get() or self.evaluator) is None:
             return ""
         try:
             text = np.array2string(self.numpy(), separator=", ")

@@ -47,12 +47,11 @@ class _SingularVector(Initializer):
 @contextmanager
 def _passed_through(layer: Layer, change: Callable[[str, Tensor], Tensor]) -> Iterator[None]:
     """Give a layer's `build` change(slot, variable) in place of each parameter, whose shape only that `build` knows."""
-    make = layer.parameter
-    vars(layer)["parameter"] = lambda slot, *args, **options: change(slot, make(slot, *args, **options))
+    layer.build_record.change = change
     try:
         yield
     finally:
-        del vars(layer)["parameter"]
+        layer.build_record.change = None
 
 
 def _stored_parts(weight: Stored, output_axis: int) -> list[tuple[Stored, Stored, Stored]]:

@@ -13,7 +13,7 @@ from nnwrap.layers.blocks import count_layers
 from nnwrap.models import table, writer
 from nnwrap.models.pure import Applied, applied
 from nnwrap.node import Call, ModelNode
-from nnwrap.node.node import standing_in
+from nnwrap.node.node import arrays_as_tensors, standing_in
 from nnwrap.node.wiring import chain
 from nnwrap.ops import base, mode
 from nnwrap.ops.base import Operand
@@ -200,6 +200,7 @@ class Sequential(Model):
             return super().__call__(x, training)
         if not self.scope:
             self._take_surroundings()
+        x = arrays_as_tensors(x)
         self._extend(self.layers, x, training)
         self.input = x
         return self.output

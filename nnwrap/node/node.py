@@ -8,6 +8,7 @@ from dataclasses import KW_ONLY
 from functools import cache
 from typing import Any, ClassVar, TypeAlias
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from nnwrap.core.fields import remarked, where
@@ -15,6 +16,7 @@ from nnwrap.core.registry import Component, plain
 from nnwrap.errors import ConfigError, ShapeError, suggest, type_name
 from nnwrap.graph import Operation, Tensor, Variable, Write, names, nested
 from nnwrap.graph.state import get_variable
+from nnwrap.graph.tensor import evaluator
 from nnwrap.graph.walk import sources
 from nnwrap.node import children
 from nnwrap.node import record as records
@@ -39,6 +41,13 @@ def standing_in(tensors: Mapping[Tensor, Tensor] | None = None) -> Iterator[dict
         yield table
     finally:
         _stand_ins.reset(token)
+
+
+def arrays_as_tensors(inputs: Any) -> Any:
+    """Inside `nn.eager()`, nested inputs with a constant for each array."""
+    if evaluator.get() is None:
+        return inputs
+    return nested.mapped(lambda x: base.constant(x) if isinstance(x, np.ndarray) else x, inputs)
 
 
 class ModelNode(Component, abstract=True):
@@ -115,7 +124,11 @@ class ModelNode(Component, abstract=True):
             if self.signature().parameters[name].annotation in (Tensor, Tensor | None) and not (
                 isinstance(value, Tensor) or value is self.signature().parameters[name].default
             ):
-                hint = "ops.constant makes one from an array" if hasattr(value, "shape") else "name one with `input`"
+                hint = (
+                    "ops.constant makes one from an array, and nn.eager() takes arrays"
+                    if hasattr(value, "shape")
+                    else "name one with `input`"
+                )
                 raise ShapeError(f"its input {name!r} must be one nnwrap tensor, got {type_name(value)}; {hint}")
         return args
 
@@ -125,6 +138,7 @@ class ModelNode(Component, abstract=True):
     def __call__(self, *args: Any, training: bool | None = None, **kwargs: Any) -> Any:
         """Apply it. `training` fixes the mode of this call, whatever the run's."""
         children.join_earlier(self)
+        args, kwargs = arrays_as_tensors((args, kwargs))
         record, parent, call = self.build_record, building.get(), Call(self, args, kwargs, training)
         with entered(self), mode.fixed_mode(training), standing_in() as table:
             record.current, record.pending, record.priors = call, [], {}
@@ -175,7 +189,7 @@ class ModelNode(Component, abstract=True):
             raise ShapeError(f"its {slot} is {found}, but this input needs shape {tuple(shape)}")
         if isinstance(found, Variable):
             record.variables[found] = None
-        return found
+        return record.change(slot, found) if record.change else found
 
     def _new_variable(self, slot: str, shape: Sequence[int], dtype: DTypeLike | None, **options: object) -> Variable:
         options.setdefault("role", "parameter" if options.get("trainable", True) else "state")

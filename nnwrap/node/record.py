@@ -1,6 +1,6 @@
 """What a node learns as it is built: its scope, its variables and its calls."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol, TypeVar
@@ -72,6 +72,7 @@ class Record(Generic[NodeT]):
     sources: Any = None  # what `input_config` stood for in its first call
     # What lasts for one call.
     current: Call[NodeT] | None = None
+    change: Callable[[str, Tensor], Tensor] | None = None  # what a wrapping layer puts in each parameter's place
     pending: list[Operation] = field(default_factory=list)
     priors: dict[Variable, Tensor] = field(default_factory=dict)
 

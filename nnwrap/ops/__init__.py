@@ -44,7 +44,7 @@ from nnwrap.ops.arrays.trigonometry import (
     acos, acosh, arccos, arccosh, arcsin, arcsinh, arctan, arctan2, arctanh, asin, asinh, atan, atan2, atanh, cosh,
     deg2rad, rad2deg, sinc, sinh, tan,
 )
-from nnwrap.ops.attend import attention
+from nnwrap.ops.attend import attention, attention_weights
 from nnwrap.ops.autodiff import compute_gradient, gradients
 from nnwrap.ops.base import (
     broadcast_to, cast, constant, full, identity, ones, ones_like, size, stop_gradient, zeros, zeros_like,
@@ -72,6 +72,7 @@ from nnwrap.ops.reductions import (
     argmax, argmin, cumsum, reduce_all, reduce_any, reduce_logsumexp, reduce_max, reduce_mean, reduce_min, reduce_sum,
     reduce_variance,
 )
+from nnwrap.ops.rotary import rotary
 from nnwrap.ops.scatter import (
     scatter_add, scatter_nd_add, scatter_nd_sub, scatter_nd_update, scatter_sub, scatter_update, segment_sum,
 )
@@ -114,6 +115,7 @@ __all__ = [
     "atan2",
     "atanh",
     "attention",
+    "attention_weights",
     "average",
     "avg_pool2d",
     "avg_pool3d",
@@ -303,6 +305,7 @@ __all__ = [
     "result_type",
     "roll",
     "rot90",
+    "rotary",
     "round",
     "rsqrt",
     "safe_log",

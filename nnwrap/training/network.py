@@ -12,6 +12,7 @@ from nnwrap.core.dtypes import Array
 from nnwrap.core.fields import Count, read
 from nnwrap.errors import ConfigError, located
 from nnwrap.graph import Variable
+from nnwrap.inspection import tracing
 from nnwrap.models import Model, numbering, table
 from nnwrap.optimizers import Optimizer
 from nnwrap.parameters.listing import Patterns
@@ -182,9 +183,9 @@ class Network:
 
         `x` and `y` are arrays, HDF5 datasets, memory maps or dicts of them; or `x` alone yields batches.
         `validation_data` is (x, y), (x, y, sample_weight) or such an iterable. A new cost, optimizer, metrics,
-        class_weight, freeze or precision stays afterwards. With `resume`, it finishes the last fit instead, with
-        that fit's options; `epochs` is then that fit's new total. With `debug`, a step that is refused for
-        NaN or infinity names the op at fault.
+        class_weight, freeze, precision or log_gradient_norm stays afterwards. With `resume`, it finishes the last fit
+        instead, with that fit's options; `epochs` is then that fit's new total. With `debug`, a step that is refused
+        for NaN or infinity names the op at fault.
         """
         hooks = [*([Progress()] if verbose else []), *read(callbacks, list[Callback], "callbacks")]  # type: ignore[type-arg]
         hooks = [callback for callback in hooks if not (callback.writes and self.rank)]
@@ -228,6 +229,13 @@ class Network:
         If the batches of an iterable give rows of different shapes, the result is a list of those rows.
         """
         return self.predictor.predict(x, outputs, batch_size)
+
+    def trace(self, x: object, *, training: bool = False) -> Any:
+        """Run each layer's `build` again on one batch, so that `print` and `breakpoint()` see values there.
+
+        It returns the output as tensors, whose `numpy()` is what `predict` gives. Nothing changes.
+        """
+        return tracing.trace(self.model, self.session, self.predictor.feeds(x), bool(training), self.train_state.frozen)
 
     # Its values
 

@@ -9,13 +9,14 @@ from nnwrap.core.dtypes import Array
 from nnwrap.core.fields import Count, read
 from nnwrap.data.columns import Columns
 from nnwrap.data.frames import ColumnNames
-from nnwrap.data.sources import as_arrays
+from nnwrap.data.sources import as_arrays, in_memory
 from nnwrap.data.streams import batch_parts, batches_of, is_stream
 from nnwrap.errors import FeedError, located
 from nnwrap.graph import Tensor, names, nested
 from nnwrap.models import Model
 from nnwrap.node.wiring import make_io_node
 from nnwrap.session import Session
+from nnwrap.session.function import as_feed
 from nnwrap.training.chunking import ChunkedFunction
 from nnwrap.training.model_io import ModelIO
 
@@ -39,11 +40,19 @@ class Predictor:
                 return self._usual.once(x)
         elif is_stream(x, None, self.model_io.rank):
             return self._predict_batches(x, outputs, batch_size)
-        columns = as_arrays(self.column_names.arranged(self.model_io.columns("x", x, self.model_io.inputs)))
+        columns = self._columns(x)
         function = self._function(columns, outputs)
         if outputs is None and type(x) is np.ndarray:
             self._usual = function
         return function(columns, read(batch_size, Count | None, "batch_size"))
+
+    def _columns(self, x: object) -> Columns:
+        return as_arrays(self.column_names.arranged(self.model_io.columns("x", x, self.model_io.inputs)))
+
+    def feeds(self, x: object) -> dict[Tensor, Array]:
+        """One batch as an array for each input."""
+        inputs = {self.model_io.inputs[name]: array for (_, name), array in in_memory(self._columns(x)).items()}
+        return {tensor: as_feed(array, tensor) for tensor, array in inputs.items()}
 
     def _predict_batches(self, source: object, outputs: object, batch_size: int | None) -> Any:
         parts = []

@@ -19,6 +19,12 @@ def _made_up(x: Tensor, rows: int, length: int) -> Array:
     return (values if x.dtype in dtypes.FLOATS else values > 0.2).astype(dtypes.to_numpy(x.dtype))
 
 
+def made_up_batch(net: Network, rows: int, length: int) -> Any:
+    """An `x` for the network. `length` is the size of any unknown axis but the batch's."""
+    x = {name: _made_up(each, rows, length) for name, each in net.model_io.inputs.items()}
+    return x.get("", x)
+
+
 def _timed(call: Callable[[], Any], seconds: float) -> tuple[float, float]:
     times: list[float] = []
     while len(times) < 4 or sum(times[1:]) < seconds:
@@ -33,8 +39,7 @@ def time_network(net: Network, rows: int, length: int, seconds: float) -> dict[s
 
     It trains the network. `length` is the size of any unknown axis but the batch's.
     """
-    x: Any = {name: _made_up(each, rows, length) for name, each in net.model_io.inputs.items()}
-    x = x.get("", x)
+    x = made_up_batch(net, rows, length)
     times = dict(zip(("first_predict", "predict"), _timed(lambda: net.predict(x), seconds), strict=True))
     if net.session.backend.trains and (net.trainer.objective.costs or net.model.get_losses()):
         outputs = dict(

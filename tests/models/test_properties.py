@@ -54,6 +54,8 @@ def formula(rng):
 
 def component(kind, rng, depth=0):
     kind = rng.choice(["layer"] * 12 + ["cost", "optimizer"]) if kind == "node" else kind
+    if kind == "group":  # it is written as its arguments alone
+        return {"match": rng.choice(["*", "l0", "*/bias"]), "optimizer": component("optimizer", rng, depth + 1)}
     built_in = sorted((name, cls) for name, cls in registry.registered(kind).items() if cls.module() == "nnwrap")
     name, cls = rng.choice(built_in)
     args = {

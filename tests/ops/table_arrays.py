@@ -81,6 +81,11 @@ def torch_istft(re, im):
     return torch.istft(z, 6, 2, window=window, length=7).numpy()
 
 
+def turned(x):
+    z = (x[..., :2] + 1j * x[..., 2:]) * np.exp(1j * np.arange(3)[:, None] * [1, 0.01])
+    return np.concatenate([z.real, z.imag], -1)
+
+
 INTEGERS = [[5, -3, 0, 2**62 + 1, -(2**63), 2**63 - 1], [3, 6, -1, -7, -1, 2**63 - 2]]
 GAPS = [[1.5, np.nan, -0.5], [np.nan, np.nan, np.nan], [0.25, 2.0, -1.0]]
 
@@ -289,6 +294,8 @@ add("fft.istft", lambda *z: ops.fft.istft(z, 6, 2, window="hamming", length=7), 
     real(2, 4, 4), real(2, 4, 4), order=1)
 
 group = "transforms"
+add("attention_weights", None, lambda q, k: scipy.special.softmax(q @ k.mT / 2, -1), real(2, 3, 4), real(2, 2, 4), order=1)
+add("rotary", None, turned, real(1, 3, 4), order=1)
 add("vmap", ops.vmap(lambda x, w: ops.sin(x @ w).sum(), (0, None)), lambda x, w: np.sin(x @ w).sum(1),
     real(3, 2), real(2, 2))
 add("jvp", lambda x, v: ops.jvp(x * x[0], x, v), lambda x, v: v * x[0] + x * v[0], real(3), real(3))

@@ -49,7 +49,7 @@ class _Harness(keras.Model):  # type: ignore[misc]
 
     def compute_loss(self, x: Any, y: Any, y_pred: Any, *_: Any, **__: Any) -> Any:
         # Each weight is in the loss, if only times 0, since an optimizer passes over one without a gradient.
-        terms = [keras.ops.sum(y_pred[i] * seed) for i, seed in self._trial().seeds.items()]
+        terms = [keras.ops.sum(keras.ops.multiply(y_pred[i], seed)) for i, seed in self._trial().seeds.items()]
         terms += [keras.ops.sum(weight.value) * 0 for weight in self.trainable_weights]
         return sum(keras.ops.cast(term, "float64") for term in terms)
 

@@ -55,14 +55,15 @@ class Stage:
         try:
             return self._kernel(*values)  # type: ignore[no-any-return]
         except FailedCheckError as failure:
-            raise self._error(failure.args[0], values) from None
+            raise self.error(failure.args[0], values) from None
 
     def check(self, values: Sequence[Any], outputs: Sequence[Any]) -> None:
         """Raise the error of any check that failed in a compiled run, whose outputs must have their values."""
         if self.passes and self.passes.gives_status and (status := np.asarray(outputs[self.first_saved - 1]))[0]:
-            raise self._error(status.tolist(), values)
+            raise self.error(status.tolist(), values)
 
-    def _error(self, status: Sequence[float], values: Sequence[Any]) -> Exception:
+    def error(self, status: Sequence[float], values: Sequence[Any]) -> Exception:
+        """The error for the status of a run on these values that failed."""
         assert self.passes
         return status_error(status, self.passes.checks, self.block.sizes([x.shape for x in values]))
 

@@ -1,4 +1,4 @@
-"""Times CTC and the optimizers against PyTorch's own: `python -m tests.training.against_pytorch [BACKEND ...]`.
+"""Times CTC and the optimizers against PyTorch's own: `python -m benchmarks.recipes [BACKEND ...]`.
 
 The contenders take turns, and each counts with its least CPU time. So run it on one core, under `taskset -c 0`.
 """
