@@ -31,6 +31,8 @@ nav:
       - recurrent.md
       - sizes.md
       - custom-layers.md
+      - debugging.md
+      - native.md
   - Training:
       - training.md
       - metrics.md
@@ -44,6 +46,7 @@ nav:
       - format.md
   - Graph:
       - graph.md
+      - arrays.md
       - state.md
   - Reference:
       - layers.md

@@ -1,5 +1,6 @@
-"""A train step of 24 transformer blocks, with and without `recompute`: its time, and the memory that it adds."""
+"""A train step of 24 transformer blocks, with and without `recompute`: its time, and the memory that it adds. Linux only."""
 
+import ctypes
 import json
 import statistics
 import subprocess
@@ -23,7 +24,6 @@ def _megabytes(field):
 
 
 def measure(backend, recompute):
-    """The same program's memory on a batch of one row is all that is not activations, the compiler's included."""
     wide = [
         layers.LayerNormalization(),
         layers.Dense(4 * WIDTH, activation="gelu"),
@@ -34,7 +34,9 @@ def measure(backend, recompute):
     model = nn.models.Sequential([layers.Repeat(24, block, recompute=recompute)], (None, SHAPE[1], WIDTH))
     net = nn.Network(model, cost="MSE", optimizer={"Adam": {"learning_rate": 1e-5}}, backend=backend, seed=0)
     x = np.random.default_rng(0).standard_normal((*SHAPE, WIDTH), "float32")
-    net.train_step(x[:1], x[:1])
+    net.train_step(x, x)
+    ctypes.CDLL(None).malloc_trim(0)  # give back what compiling and that step have freed,
+    Path("/proc/self/clear_refs").write_text("5")  # and start the peak afresh
     before, times = _megabytes("VmRSS"), []
     for _ in range(4):
         start = time.perf_counter()

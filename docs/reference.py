@@ -23,10 +23,11 @@ RESULTS = {"nnwrap.session.Function": nn.session.Function, "nnwrap.storage.LoadR
 # Members that only nnwrap's other modules use, by the class that has them.
 INTERNAL = {
     registry.Component: "build_record count_layers expand fields from_arguments local_parameters module numbered "
-    "overrides signature trained_variables use_context",
+    "named_inputs overrides schedules stand_in_target signature trained_variables use_context",
     nn.Namespace: "add_variable find forget_after",
     nn.Session: "check_layout converted forget_functions share_seed",
     nn.Tensor: "op spec",
+    nn.interchange.KerasLayer: "faults takes_mask",
     nn.models.Model: "calls local_parameters set_calls",
     nn.session.Function: "arrays checker run start useful_repeats",
 }

@@ -73,8 +73,8 @@ def described(net: Network) -> tuple[NativeModel, dict[str, Array]]:
 
     frozen = sorted(variable.name for variable in net.train_state.frozen)
 
-    def network(values: Mapping[str, Array]) -> Network:
-        twin = Network(model)
+    def network(values: Mapping[str, Array], backend: str) -> Network:
+        twin = Network(model, backend=backend)
         twin.trainer.configure(options)
         twin.set_parameters(values)
         return twin

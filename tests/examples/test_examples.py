@@ -15,8 +15,13 @@ from examples.custom_layer import run as custom_layer
 from examples.dqn import run as dqn
 from examples.fine_tuning import run as fine_tuning
 from examples.gan import run as gan
+from examples.gaussian_process import run as gaussian_process
+from examples.inside_pytorch import run as inside_pytorch
 from examples.knowledge_graph import run as knowledge_graph
+from examples.maml import run as maml
 from examples.mnist import run as mnist
+from examples.per_example_gradients import run as per_example_gradients
+from examples.physics_informed import run as physics_informed
 from examples.policy_gradient import run as policy_gradient
 from examples.regression import run as regression
 from examples.reptile import run as reptile
@@ -111,3 +116,26 @@ def test_knowledge_graph_finds_tails_and_keeps_rows_at_unit_length(out):
 def test_written_optimizers_train_a_network(out):
     scores = write_an_optimizer.main(out, "numpy", batches=200)
     assert min(scores["YellowFin"]["accuracy"], scores["OnlineLBFGS"]["accuracy"]) > 0.93
+
+
+def test_a_layer_learns_inside_pytorch(out):
+    assert inside_pytorch.main(out, epochs=4) > 0.9
+    assert nn.load(out / "bilinear.h5", "numpy").predict(np.ones((1, 64))).shape == (1, 64)
+
+
+def test_per_example_gradients_find_wrong_labels():
+    assert per_example_gradients.main("torch", epochs=5) > 0.6  # chance is 0.03
+
+
+def test_maml_learns_to_adapt():
+    before, after = maml.main("numpy", steps=400)
+    assert after < 0.6 * before
+
+
+def test_a_gaussian_process_finds_the_noise():
+    noise, rmse = gaussian_process.main("jax", steps=150)
+    assert 0.08 < noise < 0.12 and rmse < 0.06
+
+
+def test_a_physics_informed_net_solves_its_equation():
+    assert physics_informed.main("numpy", steps=600) < 0.02

@@ -67,8 +67,7 @@ def test_it_trains_with_optax_and_comes_back(rng):
         updates, _ = optimizer.update(jax.grad(loss)(parameters), optimizer.init(parameters))
         return apply.apply_constraints(optax.apply_updates(parameters, updates)), None
 
-    nn.set_backend("numpy")
-    net = apply.to_network(jax.lax.scan(step, parameters, length=200)[0], state)
+    net = apply.to_network(jax.lax.scan(step, parameters, length=200)[0], state, "numpy")
     close(net.predict(x), y, 1e-4)
     assert net.get_parameters()["Dense/weight"].min() >= 0
 

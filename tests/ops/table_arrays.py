@@ -294,7 +294,8 @@ add("fft.istft", lambda *z: ops.fft.istft(z, 6, 2, window="hamming", length=7), 
     real(2, 4, 4), real(2, 4, 4), order=1)
 
 group = "transforms"
-add("attention_weights", None, lambda q, k: scipy.special.softmax(q @ k.mT / 2, -1), real(2, 3, 4), real(2, 2, 4), order=1)
+add("attention_weights", None, lambda q, k: scipy.special.softmax(q @ k.mT / 2, -1),
+    real(2, 3, 4), real(2, 2, 4), order=1)
 add("rotary", None, turned, real(1, 3, 4), order=1)
 add("vmap", ops.vmap(lambda x, w: ops.sin(x @ w).sum(), (0, None)), lambda x, w: np.sin(x @ w).sum(1),
     real(3, 2), real(2, 2))

@@ -68,9 +68,9 @@ class Apply:
 
         return {name: projected(name) if name in self._model.constraints else x for name, x in parameters.items()}
 
-    def to_network(self, parameters: Arrays, state: Arrays) -> Any:
+    def to_network(self, parameters: Arrays, state: Arrays, backend: str = "jax") -> Any:
         """A new `nn.Network` with these values, to save as HDF5 or to run on any backend."""
-        return self._model.network({name: np.array(x) for name, x in {**parameters, **state}.items()})
+        return self._model.network({name: np.array(x) for name, x in {**parameters, **state}.items()}, backend)
 
 
 def functional_form(model: NativeModel, values: Mapping[str, Array]) -> tuple[Arrays, Arrays, Apply]:

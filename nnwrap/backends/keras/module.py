@@ -96,6 +96,6 @@ class NnwrapLayer(keras.Layer):  # type: ignore[misc]
             name: np.array(keras.ops.convert_to_numpy(x)) for name, x in zip(self._model.names, self._own, strict=True)
         }
 
-    def to_network(self) -> Any:
-        """A new `nn.Network` with its present values, to save as HDF5 or to run on any backend."""
-        return self._model.network(self.get_parameters())
+    def to_network(self, backend: str | None = None) -> Any:
+        """A new `nn.Network` with its present values, to save as HDF5 or to run; by default on Keras's backend."""
+        return self._model.network(self.get_parameters(), backend or keras.backend.backend())

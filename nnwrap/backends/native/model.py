@@ -47,7 +47,7 @@ class NativeModel:
     trained: Collection[Variable]
     frozen: Collection[Variable]
     constraints: dict[str, PureFunction]  # by variable name
-    network: Callable[[Mapping[str, Array]], Any]  # makes a Network that has these values
+    network: Callable[[Mapping[str, Array], str], Any]  # makes a Network that has these values, on that backend
     definition: Callable[[], str]
     _stages: dict[Hashable, Stages] = field(default_factory=dict)
 

@@ -78,6 +78,6 @@ class Module(torch.nn.Module):  # type: ignore[misc]
         """Copies of all its variables as arrays, which `net.set_parameters` takes."""
         return {name: np.array(to_host(getattr(self, key).detach())) for name, key in self._keys.items()}
 
-    def to_network(self) -> Any:
+    def to_network(self, backend: str = "torch") -> Any:
         """A new `nn.Network` with its present values, to save as HDF5 or to run on any backend."""
-        return self._model.network(self.get_parameters())
+        return self._model.network(self.get_parameters(), backend)
