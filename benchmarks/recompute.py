@@ -1,4 +1,4 @@
-"""A train step of 24 transformer blocks, with and without `recompute`: its time, and the memory that it adds. Linux only."""
+"""A step of 24 transformer blocks, with and without `recompute`: its time, and the memory that it adds on Linux."""
 
 import ctypes
 import json

@@ -11,7 +11,7 @@ from nnwrap.graph.tensor import get_tensor
 from nnwrap.graph.walk import Older, ordered
 from nnwrap.ops import base, mode
 from nnwrap.ops.recomputation import computed_again
-from nnwrap.ops.rows import accumulated
+from nnwrap.ops.rows import accumulated, as_rows
 
 Gradients = list[Tensor | None]
 
@@ -51,11 +51,14 @@ def backward(
             nodes.append(node)
             affected.update(y for y in node.outputs if y.dtype in dtypes.FLOATS)
     totals: dict[Tensor, Tensor] = {}
+    ends, recent = set(wrt), dict[Tensor, None]()
 
     def send(targets: Sequence[Tensor], parts: Sequence[Tensor | None]) -> None:
         for x, g in zip(targets, parts, strict=True):
             if g is not None and x in affected:
                 totals[x] = accumulated(totals[x], g) if x in totals else g
+                if x in ends:
+                    recent[x] = None
 
     send(outputs, seeds)
     for node in reversed(nodes):
@@ -63,9 +66,12 @@ def backward(
             continue
         with originating(node.origin):
             if node.region in regions:
-                again, waited = computed_again(regions.pop(node.region), [totals[y] for y in reached])
+                # It waits for the weights' gradients so far too, since until then the last region cannot be freed.
+                due = [totals[y] for y in reached] + [totals[x] for x in recent if not as_rows(totals[x])]
+                again, waited = computed_again(regions.pop(node.region), due)
                 twins |= again
-                totals.update(zip(reached, waited, strict=True))
+                totals.update(zip(reached, waited, strict=False))
+                recent.clear()
             send(node.inputs, _through(twins.get(node, node), [totals.get(y) for y in node.outputs]))
     return [totals.get(x) for x in wrt]
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from nnwrap.backends.convolutions import unstriding
 from nnwrap.backends.kernels import Rewrite
 from nnwrap.backends.tensorflow import tuning
+from nnwrap.backends.xla import ordering
 from nnwrap.backends.xla.tuning import FEW_CHANNELS
 from nnwrap.compiler.schedule import Step, work
 from nnwrap.compiler.target import Device
@@ -37,6 +38,7 @@ def _unpadded(node: Node, backend: Device) -> Sequence[Tensor] | None:
 
 
 REWRITES: dict[Op, Rewrite] = {
+    **ordering.REWRITES,
     CONV: _fixed_padding,
     CONV_FILTER: _unpadded,
     CONV_INPUT: lambda node, backend: _unpadded(node, backend) or _unstrided(node, backend),

@@ -9,7 +9,7 @@ from nnwrap.backends.convolutions import unstriding
 from nnwrap.backends.kernels import Rewrite
 from nnwrap.backends.numpy.backend import NumpyBackend, estimated_seconds
 from nnwrap.backends.numpy.kernels import evaluate
-from nnwrap.backends.xla import tuning
+from nnwrap.backends.xla import ordering, tuning
 from nnwrap.backends.xla.writes import in_place_writes
 from nnwrap.compiler import Program
 from nnwrap.graph import Op, Tensor, Variable
@@ -22,7 +22,7 @@ class XlaBackend(Backend[Value]):
 
     eager = False
     longest_sum = tuning.LONGEST_SUM
-    rewrites: ClassVar[dict[Op, Rewrite]] = {CONV_INPUT: unstriding(tuning.FEW_CHANNELS)}
+    rewrites: ClassVar[dict[Op, Rewrite]] = {CONV_INPUT: unstriding(tuning.FEW_CHANNELS), **ordering.REWRITES}
     evaluate = staticmethod(evaluate)
 
     def conditional_writes(
