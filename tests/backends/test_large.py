@@ -8,6 +8,11 @@ import nnwrap as nn
 from nnwrap import ops
 
 
+@pytest.fixture(autouse=True)
+def onednn_on_any_processor(monkeypatch):
+    monkeypatch.setattr("nnwrap.backends.torch.tuning.ONEDNN_PRODUCTS", True)
+
+
 def run(backend, build, *arrays):
     feeds = [nn.Input(x.shape, None, x.dtype) for x in arrays]
     return nn.Session(backend).function(feeds, build(*feeds))(*arrays)

@@ -21,8 +21,12 @@ def test_values_and_two_derivatives_in_float64(backend, group):
 
 
 @pytest.mark.parametrize("group", ARRAYS)
-def test_values_and_gradients_in_float32_with_an_unknown_batch(backend, group):
-    check(ARRAYS[group], backend, dtype="float32", order=1, unknown=1)
+def test_float32_with_an_unknown_batch(backend, group):
+    """A gradient is more of the same primitives, so XLA, which is slow to compile, is spared most of them."""
+    has_own_kernels = group in ("special", "searching", "fft")
+    check(
+        ARRAYS[group], backend, dtype="float32", order=int(has_own_kernels or backend in ("numpy", "torch")), unknown=1
+    )
 
 
 # The functions of the Python array API standard, version 2025.12.

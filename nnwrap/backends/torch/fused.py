@@ -40,7 +40,7 @@ def _matmul(step: Step) -> Kernel:
         return torch.matmul  # type: ignore[no-any-return]
     wide = min(*a.shape, *y.shape) > tuning.ONEDNN_THINNEST_SIDE
     repays = work(step) >= tuning.ONEDNN_PRODUCT_WORK or (step.inputs[1].size or 0) >= tuning.ONEDNN_WEIGHT_SIZE
-    large = y.dtype == "float32" and wide and repays
+    large = tuning.ONEDNN_PRODUCTS and y.dtype == "float32" and wide and repays
     linear = entry_point(torch.ops, "mkldnn._linear_pointwise.default")
     if not (large and linear and step.backend.gpu is None and torch.backends.mkldnn.is_available()):
         return torch.mm if len(step.inputs) == 2 else lambda x, weight, bias: torch.addmm(bias, x, weight)

@@ -1,10 +1,14 @@
 """The PyTorch backend's thresholds. Unless a name says otherwise, they apply on a CPU."""
 
+import torch
+
 # Values from which `where` by arithmetic on bits beats PyTorch's own, which branches.
 BRANCHLESS_WHERE_SIZE = 2**13
 
-# `torch.mm` goes through MKL, which runs at half of oneDNN's speed on AMD processors. oneDNN costs more to call, so
-# it gets the products with this many multiplications or weights, whose every side is wider than the last number.
+# `torch.mm` goes through MKL, which leaves AVX-512 unused on AMD processors, and so runs at half of oneDNN's speed.
+# On those with AVX2 alone it is as fast or faster. oneDNN costs more to call, so it gets the products with this many
+# multiplications or weights, whose every side is wider than the last number.
+ONEDNN_PRODUCTS = torch.backends.cpu.get_cpu_capability() != "AVX2"
 ONEDNN_PRODUCT_WORK, ONEDNN_WEIGHT_SIZE = 2**21, 2**17
 ONEDNN_THINNEST_SIDE = 4
 
