@@ -17,7 +17,7 @@ from nnwrap.errors import ConfigError, ShapeError
 from nnwrap.graph import Tensor, names, nested
 from nnwrap.layers import Layer
 from nnwrap.models import Graph
-from nnwrap.native.converting import described
+from nnwrap.native.description import described
 from nnwrap.native.inputs import inputs_for, per_input
 from nnwrap.ops.random import RUN_KEY, STEP_KEY
 from nnwrap.session import Session
@@ -165,7 +165,7 @@ def check_layer(
     """
     if not isinstance(layer, Layer) or layer.output is not None:
         raise ConfigError("check_layer takes a layer that has not been called yet, such as Dense(4)")
-    backends = [settings.checked("backend", name) for name in backends or settings.installed_backends()]
+    backends = [settings.checked("backend", name) for name in nested.leaves(backends) or settings.installed_backends()]
     judge = "numpy" if "numpy" in backends else backends[0]
     exact, single = _Built(layer, input_shape, "float64"), _Built(layer, input_shape, "float32")
     exact.move_off_initial_values(judge)

@@ -95,6 +95,11 @@ class Node:
         return Signature(inputs, outputs, sizes=tuple(self.attrs.values()))
 
 
+_SAME_NAME = "add subtract multiply divide floor_divide remainder power matmul less less_equal greater greater_equal"
+_OPERATOR_UFUNCS = {name: name for name in _SAME_NAME.split()}
+_OPERATOR_UFUNCS |= {f"bitwise_{name}": f"logical_{name}" for name in ("and", "or", "xor")}
+
+
 def _operator(name: str, swapped: bool = False) -> Callable[..., "Tensor"]:
     def method(self: "Tensor", *others: object) -> Any:
         return OPERATORS[name](*others, self) if swapped else OPERATORS[name](self, *others)
@@ -104,6 +109,7 @@ def _operator(name: str, swapped: bool = False) -> Callable[..., "Tensor"]:
 
 def _method(name: str) -> Callable[..., "Tensor"]:
     def method(self: "Tensor", *args: object, **kwargs: object) -> Any:
+        kwargs = {key: value for key, value in kwargs.items() if value is not None}  # `np.sum(x)` passes out=None
         return (METHODS.get(name) or OPERATORS[name])(self, *args, **kwargs)
 
     method.__name__, method.__doc__ = name, f"As `numpy.ndarray.{name}`."
@@ -122,7 +128,6 @@ class Tensor:
 
     name: str | None = None
     mean_of: "Tensor | None" = None  # for a loss: the number of rows or positions that it is the mean of
-    __array_ufunc__ = None  # makes `array + tensor` come here
 
     def __init__(self, dims: Dims, dtype: str, node: Node | None = None) -> None:
         self.dims, self.dtype, self.node, self.serial = dims, dtype, node, next(serials)
@@ -189,13 +194,36 @@ class Tensor:
 
     def numpy(self) -> dtypes.Array:
         """Its value, if it is made or looked at inside `nn.eager()` or `net.trace`."""
-        if (evaluate := evaluator.get() or self.evaluator) is None:
-            raise ShapeError(f"{self} has no value until a Session runs it. To look at values, use nn.eager().")
+        if (evaluate := (self.node and self.evaluator) or evaluator.get() or self.evaluator) is None:
+            raise ShapeError(
+                f"{self} has no value until a Session runs it, so NumPy cannot take it. Compute with nn.ops. To look "
+                "at values, print it inside nn.eager() or net.trace."
+            )
         return evaluate(self)
 
     def item(self) -> Any:
         """The one value of `numpy()`, as a Python number."""
         return self.numpy().item()
+
+    def tolist(self) -> Any:
+        """The values of `numpy()`, as nested lists."""
+        return self.numpy().tolist()
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else repr(self)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: object, **options: object) -> Any:
+        """`array + tensor` comes here, and is an op. NumPy's other functions need a value."""
+        if ufunc.__name__ in _OPERATOR_UFUNCS and method == "__call__":
+            if options:
+                raise ShapeError(f"an array cannot hold the result of an op on {self}. Write a = a + x, not a += x.")
+            return OPERATORS[_OPERATOR_UFUNCS[ufunc.__name__]](*operands)
+        if ufunc in (np.equal, np.not_equal):
+            return self == np.zeros(())  # which says what to use
+        return getattr(ufunc, method)(*(x.numpy() if isinstance(x, Tensor) else x for x in operands), **options)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> dtypes.Array:
         return np.asarray(self.numpy(), dtype)

@@ -2,18 +2,21 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
+from weakref import WeakSet
 
 import numpy as np
 
 from nnwrap.core.dtypes import Array
 from nnwrap.errors import Error, ShapeError
-from nnwrap.graph import Tensor
+from nnwrap.graph import Tensor, Variable
 from nnwrap.graph.tensor import evaluator
 from nnwrap.graph.walk import sources
 from nnwrap.ops.mode import Frozen
 from nnwrap.ops.random import RUN_KEY, STEP_KEY, key_of
 from nnwrap.session import Session
 from nnwrap.transforms.functional import functional
+
+HELD: WeakSet[Variable] = WeakSet()  # those of Networks, whose initial values would pass for the trained ones
 
 
 class Values:
@@ -44,6 +47,8 @@ class Values:
         leaves = sources([x], self._known)
         if any(type(each) is Tensor and each not in self._known for each in leaves):
             raise ShapeError("it stands for each step of a scan, or each row of a vmap. Look at their results.")
+        for each in (each for each in leaves if each in HELD and each not in self._session.store.values):
+            raise ShapeError(f"the value of {each.name!r} is a Network's. Use net.trace(x) to see that.")
         feeds = self._feeds | {each: self._known[each] for each in leaves if each in self._known}
         [y], _ = functional([x], self._training, {each: each for each in feeds}, self._frozen)
         return self._session.function(list(feeds), y)(*feeds.values())  # type: ignore[no-any-return]

@@ -13,7 +13,7 @@ from nnwrap.layers.layouts import Layout
 from nnwrap.layers.spatial import Margin, Padding, Pair, SpatialLayer, Triple, VolumePadding
 from nnwrap.ops import windows
 from nnwrap.ops.adaptive_pooling import adaptive_avg_pool, adaptive_max_pool
-from nnwrap.ops.resize import BILINEAR
+from nnwrap.ops.upsampling import BILINEAR
 from nnwrap.ops.volumes import avg_pool3d, max_pool3d
 
 

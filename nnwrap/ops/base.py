@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from nnwrap.core import dtypes, settings
 from nnwrap.errors import ShapeError
-from nnwrap.graph import Dim, Dims, Op, Size, Spec, Tensor
+from nnwrap.graph import Dim, Dims, Op, Size, Spec, Tensor, nested
 from nnwrap.graph.axes import Mixed, Signature, first_input, reduction
 from nnwrap.graph.dims import product, unify
 
@@ -132,6 +132,13 @@ def named(x: Tensor, name: str | None) -> Tensor:
 
 def constant(value: object, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
     """A fixed value. Without `dtype`, floats take the default dtype and Python integers are int64."""
+    if isinstance(value, Tensor):
+        raise ShapeError(f"a constant is made of numbers, got {value}. To hold a tensor fixed, use ops.stop_gradient.")
+    if isinstance(value, list | tuple) and any(isinstance(item, Tensor) for item in nested.leaves(value)):
+        raise ShapeError(
+            "expected one tensor or an array of numbers, got tensors in a list or tuple. ops.asarray joins them; a "
+            "Fourier transform's pair has .real, .imag and abs(pair)."
+        )
     if dtype is None:
         try:
             found = np.asarray(value).dtype

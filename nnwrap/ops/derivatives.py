@@ -16,8 +16,16 @@ from nnwrap.ops.vectorize import vmap
 def _floats(tree: object, what: str) -> list[Tensor]:
     tensors = nested.leaves(tree)
     if not all(isinstance(x, Tensor) and x.dtype in dtypes.FLOATS for x in tensors):
-        raise ShapeError(f"{what} must hold float tensors, got {tree!r:.200}")
+        hint = ". Pass the function's result, as in (f(x), x)." if callable(tree) else ""
+        raise ShapeError(f"{what} must hold float tensors, got {tree!r:.200}{hint}")
     return tensors
+
+
+def _sides(y: object, wrt: object) -> tuple[list[Tensor], list[Tensor]]:
+    outputs, inputs = _floats(y, "y"), _floats(wrt, "wrt")
+    for x in (x for x in inputs if x.node and all(x.serial > each.serial for each in outputs)):
+        raise ShapeError(f"y was not computed from {x}, which is newer. Each `a[0]` is a new tensor: make it once.")
+    return outputs, inputs
 
 
 def _tangent(x: Tensor, given: base.Operand) -> Tensor:
@@ -27,22 +35,24 @@ def _tangent(x: Tensor, given: base.Operand) -> Tensor:
     return base.full(x.dims, tensor, x.dtype)
 
 
+def _pushed(outputs: list[Tensor], inputs: list[Tensor], tangents: list[Tensor]) -> list[Tensor]:
+    def slopes() -> list[Tensor | None]:
+        # A gradient is linear in its seed, so its own gradient for that seed is the Jacobian times the tangents.
+        seeds = [base.IDENTITY(base.zeros_like(each)) for each in outputs]
+        pairs = [(g, v) for g, v in zip(backward(outputs, [*seeds], inputs), tangents, strict=True) if g is not None]
+        return backward([g for g, _ in pairs], [v for _, v in pairs], seeds)
+
+    found = in_each_mode(slopes, outputs, outputs)
+    return [base.zeros_like(like) if g is None else g for g, like in zip(found, outputs, strict=True)]
+
+
 def jvp(y: object, wrt: object, tangents: object) -> Any:
     """How fast `y` changes as the tensors in `wrt` move along `tangents`, which are nested alike.
 
     `y` may be nested too, and the result is like it. It costs about two more passes, whatever the size of `y`.
     """
-    outputs, inputs = _floats(y, "y"), _floats(wrt, "wrt")
-    directions = nested.leaves(nested.mapped(_tangent, wrt, tangents))
-
-    def slopes() -> list[Tensor | None]:
-        # A gradient is linear in its seed, so its own gradient for that seed is the Jacobian times the tangents.
-        seeds = [base.IDENTITY(base.zeros_like(each)) for each in outputs]
-        pairs = [(g, v) for g, v in zip(backward(outputs, [*seeds], inputs), directions, strict=True) if g is not None]
-        return backward([g for g, _ in pairs], [v for _, v in pairs], seeds)
-
-    found = in_each_mode(slopes, outputs, outputs)
-    return nested.like(y, [base.zeros_like(like) if g is None else g for g, like in zip(found, outputs, strict=True)])
+    outputs, inputs = _sides(y, wrt)
+    return nested.like(y, _pushed(outputs, inputs, nested.leaves(nested.mapped(_tangent, wrt, tangents))))
 
 
 def _basis(x: Tensor) -> Tensor:
@@ -56,7 +66,7 @@ def _jacobians(y: Tensor, inputs: list[Tensor]) -> list[Tensor]:
         return [base.zeros_like(x) if g is None else g for g, x in zip(found, inputs, strict=True)]
 
     def columns(x: Tensor) -> Tensor:
-        return vmap(lambda tangent: jvp(y, x, tangent), out_axes=-1)(_basis(x))  # type: ignore[no-any-return]
+        return vmap(lambda tangent: _pushed([y], [x], [tangent])[0], out_axes=-1)(_basis(x))  # type: ignore[no-any-return]
 
     n_outputs, n_inputs = typical((product(y.dims), sum(product(x.dims) for x in inputs)))
     parts = vmap(rows)(_basis(y)) if n_outputs <= n_inputs else map(columns, inputs)
@@ -69,5 +79,5 @@ def jacobian(y: object, wrt: object) -> Any:
     Both may be nested: the result is like `y`, and each of its items is like `wrt`. It takes one pass for each value
     on the smaller side, all at once. For one Jacobian per row of a batch, call it inside `vmap`.
     """
-    inputs = _floats(wrt, "wrt")
-    return nested.like(y, [nested.like(wrt, _jacobians(each, inputs)) for each in _floats(y, "y")])
+    outputs, inputs = _sides(y, wrt)
+    return nested.like(y, [nested.like(wrt, _jacobians(each, inputs)) for each in outputs])

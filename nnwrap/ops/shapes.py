@@ -151,10 +151,10 @@ def expand_dims(x: Operand, axis: int, name: str | None = None) -> Tensor:
     return named(reshaped(x, (*x.dims[:axis], 1, *x.dims[axis:])), name)
 
 
-def squeeze(x: Operand, axis: int | Sequence[int], name: str | None = None) -> Tensor:
-    """Remove axes of size 1."""
+def squeeze(x: Operand, axis: Axes = None, name: str | None = None) -> Tensor:
+    """Remove some axes of size 1, or all that are known to have that size."""
     x = as_tensor(x)
-    axes = base.many_axes(axis, x.n_dim)
+    axes = base.many_axes([i for i, size in enumerate(x.dims) if size == 1] if axis is None else axis, x.n_dim)
     if any(x.shape[i] not in (1, None) for i in axes):
         raise ShapeError(f"only axes of size 1 can be squeezed, got axis {axis} of shape {x.dims}")
     return named(reshaped(x, base.reduced_spec(x, axes, False)[0]), name)
@@ -256,9 +256,9 @@ def tile(var: Operand, pattern: Shape, name: str | None = None) -> Tensor:
     return named(reshaped(copies, [count * size for count, size in pairs]), name)
 
 
-def repeat(x: Operand, count: int | Dim, axis: int, name: str | None = None) -> Tensor:
-    """Repeat each value `count` times along an axis."""
-    x = as_tensor(x)
+def repeat(x: Operand, count: int | Dim, axis: int | None = None, name: str | None = None) -> Tensor:
+    """Repeat each value `count` times along an axis, or with None along the flattened tensor."""
+    x, axis = (reshape(x, -1), 0) if axis is None else (as_tensor(x), axis)
     axis = one_axis(axis, x.n_dim)
     copies = base.broadcast_to(expand_dims(x, axis + 1), with_size(x.dims, axis, x.dims[axis], count))
     return named(reshaped(copies, with_size(x.dims, axis, x.dims[axis] * count)), name)

@@ -15,7 +15,7 @@ from nnwrap.compiler.schedule import peak_bytes
 from nnwrap.core import dtypes
 from nnwrap.errors import FeedError
 from nnwrap.graph import Tensor
-from nnwrap.native.converting import described
+from nnwrap.native.description import described
 from nnwrap.node import Call
 from nnwrap.ops.base import CONSTANT
 from nnwrap.training import Network

@@ -12,7 +12,7 @@ from nnwrap.core.dtypes import Array
 from nnwrap.core.fields import Count, read
 from nnwrap.errors import ConfigError, located
 from nnwrap.graph import Variable
-from nnwrap.inspection import tracing
+from nnwrap.inspection import tracing, values
 from nnwrap.models import Model, numbering, table
 from nnwrap.optimizers import Optimizer
 from nnwrap.parameters.listing import Patterns
@@ -68,6 +68,7 @@ class Network:
         if seed is None:
             self.session.share_seed()
         self.train_state = TrainState(model, self.session)
+        values.HELD.update(self.train_state.variables)
         self.trainer = Trainer(self.train_state, self.model_io)
         self.predictor = Predictor(model, self.model_io, self.session, self.train_state.column_names)
         self.configure(**options)

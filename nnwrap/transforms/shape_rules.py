@@ -68,6 +68,11 @@ class ShapeRules:
         self._sizes.update({size: node for size in sizes if size not in self._sizes})
         self._equal.update({pair: node for pair in pairs if pair[0] != pair[1] and pair not in self._equal})
 
+    @property
+    def equalities(self) -> Mapping[tuple[Size, Size], Node]:
+        """The pairs of sizes that must be equal, each with the node that asks for that."""
+        return self._equal
+
     def limit(self, size: Size, most: int, node: Node | None) -> None:
         """Require, for this node, that a size is no more than a number."""
         self._limits.setdefault((size, most), node)

@@ -31,7 +31,7 @@ def test_values_are_those_of_a_sessions_first_run(training, rng):
 
 
 def test_what_has_no_value_says_why():
-    with pytest.raises(nn.Error, match=r"use nn\.eager"):
+    with pytest.raises(nn.Error, match=r"inside nn\.eager"):
         ops.ones([2]).numpy()
     with nn.eager():
         assert "index 5 is outside" in repr(ops.gather(ops.ones([2]), 5))
@@ -59,3 +59,22 @@ def test_a_trace_sees_the_networks_next_step_and_leaves_no_trace(backend, rng, t
     assert net.train_step(x, y) == pytest.approx((traced.numpy() ** 2).mean(), rel=1e-5)
     with pytest.raises(nn.errors.FeedError, match="takes shape"):
         net.trace(x[0])
+
+
+def test_a_networks_model_never_shows_initial_values_for_its_own():
+    net = nn.Network(nn.models.Sequential([L.Dense(1)], (None, 1)), backend="numpy")
+    net.set_parameters({"Dense/weight": [[5.0]], "Dense/bias": [0.0]})
+    with nn.eager():
+        assert "Use net.trace" in repr(net.model(np.ones((1, 1))))
+        assert net.trace([[1]]).item() == 5
+
+
+def test_numpy_looks_at_values_but_never_bakes_them_into_the_graph():
+    with nn.eager():
+        x = ops.arange(3.0)
+        assert np.exp(x)[0] == 1 and float(np.max(x)) == 2 and f"{x.mean():.1f}" == "1.0" and x.tolist() == [0, 1, 2]
+        assert isinstance(np.ones(3) * x, nn.Tensor)
+        with pytest.raises(nn.Error, match=r"abs\(pair\)"):
+            ops.abs(ops.fft.rfft(x))
+    with pytest.raises(nn.Error, match=r"Compute with nn\.ops"):
+        np.exp(nn.Input([3]))

@@ -82,3 +82,11 @@ def test_mistakes_are_named():
     ]:
         with pytest.raises(nn.Error, match=message):
             call()
+
+
+def test_dicts_go_by_their_keys_and_vmap_takes_numpys_own_dtypes():
+    x, a, b = (nn.Input((None, 2)) for _ in range(3))
+    parameters, state, apply = nn.to_jax(nn.models.Graph([x, {"z": a, "a": b}], x + a - b))
+    ones = np.ones((3, 1, 2))
+    for transform in (jax.vmap, lambda f: jax.jit(jax.vmap(f))):
+        assert (transform(lambda v: apply(parameters, state, v)[0])([0 * ones, {"z": 5 * ones, "a": ones}]) == 4).all()

@@ -68,3 +68,25 @@ def test_a_layer_that_keras_freezes_keeps_its_statistics_and_a_bad_id_raises():
     close(layer.get_parameters(), before)
     with pytest.raises(nn.errors.CheckError, match="the id 5"):
         nn.to_keras(L.Embedding(5, 2), np.zeros(1, int))(np.array([5]))
+
+
+def test_a_shared_layer_is_penalized_once_and_pruning_outlasts_its_files(tmp_path):
+    model = nn.models.Sequential([L.Dense(4, regularizers={"weight": "L2"}), L.Dense(4)], (None, 4))
+    net, x = nn.Network(model, backend="numpy", seed=0, cost="MSE"), np.ones((2, 4), "float32")
+    mask, _ = net.prune("Dense/weight", 0.5)["Dense/weight"], net.freeze("Dense_1")
+    layer, start = nn.to_keras(net), keras.Input([4])
+    twice = keras.Model(start, layer(layer(start)))
+    twice(x)
+    close(sum(twice.losses), net.session.run(nn.regularizers.penalties(model.get_parameters_to_train()))[0], 1e-6)
+    twice.save(tmp_path / "twice.keras")
+    again = keras.saving.load_model(tmp_path / "twice.keras", nn.keras_objects()).layers[1].to_network("numpy")
+    again.configure(cost="MSE")
+    again.train_step(x, x)
+    assert np.array_equal(again.get_parameters()["Dense/weight"] != 0, mask)
+    close(again.get_parameters("Dense_1"), net.get_parameters("Dense_1"), 0)
+
+
+def test_unknown_sizes_that_must_be_equal_are_checked():
+    add = tf.function(nn.to_keras(L.Add(), [(None, 3)] * 2), input_signature=[[tf.TensorSpec([None, 3])] * 2])
+    with pytest.raises(tf.errors.InvalidArgumentError, match="must be equal"):
+        add([tf.ones((2, 3)), tf.ones((1, 3))])

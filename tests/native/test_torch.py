@@ -99,6 +99,8 @@ def test_draws_follow_pytorchs_seed_and_mode_and_autocast_is_honoured():
     module, x = nn.to_torch(L.Block([L.Dense(50), L.Dropout(0.5)]), (None, 9), seed=0), torch.randn(3, 9)
     draws = [(torch.manual_seed(seed), module(x))[1] for seed in (0, 0, 1)]
     assert draws[0].equal(draws[1]) and not draws[0].equal(draws[2])
+    made = [(torch.manual_seed(0), nn.to_torch(L.Dense(2), (None, 9)).get_parameters())[1] for _ in range(2)]
+    close(*made, 0)
     exact = module.eval()(x)
     with torch.autocast("cpu", torch.bfloat16):
         assert 0 < (module(x.bfloat16()) - exact).abs().max() < 0.05
@@ -111,12 +113,17 @@ def test_mistakes_are_named():
         (lambda: module(x | {"ids": x["ids"] + 11}), "the id .* is outside the range 0 to 10"),
         (lambda: module(x | {"ids": x["ids"].float()}), "'ids' takes int64, got float32"),
         (lambda: module(x["ids"]), "takes the inputs"),
+        (lambda: module(x["ids"], ids=x["ids"]), "takes the inputs"),
+        (lambda: nn.to_torch(L.OneHot(3), np.zeros(1, "int32"))(torch.tensor([2**32])), "does not fit int32"),
         (lambda: module(batch()), "takes PyTorch tensors"),
         (lambda: module(x["ids"][0], x["mask"]), "takes shape"),
         (lambda: copy.deepcopy(module).double()(x), "was built in float32"),
         (lambda: pickle.dumps(module), "cannot be pickled"),
         (lambda: nn.to_torch(L.Dense(2)), "needs an input_shape"),
-        (lambda: net.import_torch(module.state_dict()), "conv"),  # its layouts are not those of PyTorch's own modules
+        (
+            lambda: net.import_torch(module.state_dict()),
+            "set_parameters",
+        ),  # its layouts are not those of PyTorch's own modules
     ]:
         with pytest.raises(nn.Error, match=message):
             call()

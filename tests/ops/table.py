@@ -8,7 +8,7 @@ import numpy as np
 import nnwrap as nn
 from nnwrap import ops
 from nnwrap.graph.tensor import OPS
-from nnwrap.ops import activations, adam, lstm, mode, random, recomputation, resize
+from nnwrap.ops import activations, adam, lstm, mode, random, recomputation, upsampling
 from nnwrap.ops.checks import in_range
 from tests.ops import references as ref
 from tests.ops.harness import Case
@@ -211,8 +211,10 @@ add("attention grouped", lambda q, k, v, bias, mask: ops.attention(q, k, v, mask
 
 add = rows("images")
 add("conv2d", None, ref.conv, real(2, 4, 3, 2), real(3, 2, 2, 3))
-add("bilinear", lambda x: resize.BILINEAR(x, factors=(2, 4)), lambda x: ref.bilinear(x, (2, 4)), real(2, 3, 2, 2))
-add("bilinear odd", lambda x: resize.BILINEAR(x, factors=(3, 1)), lambda x: ref.bilinear(x, (3, 1)), real(1, 2, 2, 1))
+add("bilinear", lambda x: upsampling.BILINEAR(x, factors=(2, 4)),
+    lambda x: ref.bilinear(x, (2, 4)), real(2, 3, 2, 2))
+add("bilinear odd", lambda x: upsampling.BILINEAR(x, factors=(3, 1)),
+    lambda x: ref.bilinear(x, (3, 1)), real(1, 2, 2, 1))
 add("conv2d same", lambda x, w: ops.conv2d(x, w, 2, "SAME"), lambda x, w: ref.conv(x, w, (2, 2), ((0, 1), (1, 1))),
     real(1, 4, 5, 2), real(3, 3, 2, 2), order=1)
 add("conv2d full nchw", lambda x, w: ops.conv2d(x, w, (2, 1), "full", data_format="NCHW"),

@@ -148,6 +148,7 @@ same("permute_dims", real(2, 3, 1), args=[(1, 2, 0)], order=1)
 same("moveaxis", real(2, 3, 1, 2), args=[(0, 1), (-1, 1)], order=1)
 same("swapaxes", real(2, 3, 2), args=[0, -1], order=1)
 same("roll", real(3, 4), args=[(1, -5), (0, 1)], order=1)
+same("pad by one pair", real(2, 2), args=[(1, 2)], order=1)
 same("roll flat", real(2, 3), args=[2], order=1)
 both("roll by a tensor", lambda xp, x, n: xp.roll(x, n, 1), real(2, 3), -4, order=1)
 same("append", real(2, 2), real(3), order=1)
@@ -247,7 +248,7 @@ same("linalg.inv", well_posed(3, 3), order=1)
 same("linalg.det", well_posed(2, 2), order=2)
 same("linalg.qr", real(2, 4, 3), order=1)
 same("linalg.qr wide", real(2, 3))
-same("linalg.qr complete", real(3, 2), args=["complete"], order=0)
+same("linalg.qr complete", real(3, 2), args=["complete"], order=1)
 same("linalg.matrix_power", well_posed(2, 2), args=[-3], order=1)
 same("linalg.matrix_power of 0", real(2, 2), args=[0], order=0)
 
@@ -261,7 +262,8 @@ for shape in ((4, 2), (2, 3)):
 both("linalg.svd full", lambda xp, a: [x @ x.mT for x in xp.linalg.svd(a)[::2]], real(3, 2), order=0)
 same("linalg.svdvals", well_posed(2, 3, 2), order=1)
 same("linalg.pinv", well_posed(3, 2), order=1)
-add("linalg.lstsq", None, lambda a, b: np.linalg.lstsq(a, b)[0], well_posed(4, 2), real(4), order=0)
+both("linalg.lstsq", lambda xp, a, b: [xp.asarray(y) * 1.0 for y in xp.linalg.lstsq(a, b)],
+     well_posed(4, 2), real(4), order=0)
 same("linalg.matrix_rank", [[1.0, 2, 3], [2, 4, 6], [0, 1, 1]], rtol=0.01)
 for order in ("fro", "nuc", 1, -2, np.inf):
     same(f"linalg.matrix_norm {order}", well_posed(2, 3, 2), ord=order, order=int(order != -2))
@@ -287,6 +289,9 @@ for name in ("fftn", "ifftn", "irfftn", "fft2", "ifft2", "irfft2", "fftshift", "
     spectral(name, real(3, 2), real(3, 2))
 spectral("rfftn", real(2, 2, 3), s=(4, 3), axes=(2, 0))
 spectral("rfft2", real(3, 4))
+add("fft.rfft filtered", lambda x, h: [ops.fft.irfft(2 * (z := ops.fft.rfft(x)) * ops.fft.rfft(h).conj() + z), abs(z)],
+    lambda x, h: [np.fft.irfft(2 * (z := np.fft.rfft(x)) * np.fft.rfft(h).conj() + z), abs(z)],
+    real(2, 4), real(4), order=1)
 same("fft.fftfreq", args=[5, 0.5])
 same("fft.rfftfreq", args=[6, 0.25])
 add("fft.stft", lambda x: ops.fft.stft(x, 8, 3, 6), torch_stft, real(2, 11), order=1)

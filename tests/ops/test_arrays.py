@@ -57,6 +57,7 @@ EXCLUDED = {
 
 def test_each_function_of_the_standard_is_present_or_excluded_with_a_reason():
     present = {*ops.__all__, *(f"{key}.{name}" for key in ("linalg", "fft") for name in getattr(ops, key).__all__)}
+    assert all(callable(getattr(ops, name)) for name in set(ops.__all__) - {"linalg", "fft"})
     assert set(STANDARD.split()) - present == set(" ".join(EXCLUDED.values()).split())
 
 
@@ -158,6 +159,7 @@ def test_a_large_triangular_system_and_a_round_trip_through_the_stft(rng):
         (lambda x: ops.bitwise_and(x, 1), "integers or bools"),
         (lambda x: ops.bincount(ops.cast(x[0], "int64")), "needs minlength"),
         (lambda x: ops.fft.stft(x, 8, center=False), "shorter than n_fft"),
+        (lambda x: ops.jacobian(x[0] ** 2, x[0]), "which is newer"),
         (lambda x: ops.digitize(x, [2.0, 1.0]), "bins that rise"),
     ],
 )
@@ -183,3 +185,14 @@ def test_a_custom_op_with_two_outputs(backend):
 def test_a_formula_may_use_methods_and_modules():
     layer = nn.layers.Anonymous("linalg.norm(x, axis=1) + x.T.sum(0) + einsum('ij->i', x)")
     assert run("numpy", layer, np.array([[3.0, 4]])).tolist() == [19]
+
+
+def test_large_integers_are_told_apart():
+    def build(xp, t):
+        counts = [xp.histogram(t, bins)[0] for bins in (5, [1700000000, 1700000005, 1700000100])]
+        found = [xp.searchsorted(t, 1700000005.0), xp.isin(t, [1700000001.0]), xp.isclose(t, t[0], 0, 2)]
+        return [*counts, *found, xp.var(t), xp.trapezoid([1.0, 2, 3, 4], t), xp.fmod(t * 0 + np.int64(-(2**63)), 7)]
+
+    times = np.array([1700000000, 1700000001, 1700000010, 1700000050])
+    for got, wanted in zip(run("numpy", partial(build, ops), times), build(np, times), strict=True):
+        np.testing.assert_allclose(got, wanted, 1e-6)

@@ -53,7 +53,8 @@ class Apply:
                 f"parameters and state must hold just the model's variables; these differ: {listed(wrong)}"
             )
         training = bool(training)
-        values = [*model.arranged([x], {}), *(arrays[name] for name in model.names)]
+        # Under `vmap` a tracer may still wrap a 64-bit NumPy array, which only a copy converts.
+        values = [*map(jnp.array, model.arranged([x], {})), *(arrays[name] for name in model.names)]
         values += [_key(key)] if model.draws[training] else []
         outputs = native.run(lambda backend, given: model.stages(backend, training, given), values)
         y, losses, written = model.results(outputs, training)
@@ -62,11 +63,9 @@ class Apply:
 
     def apply_constraints(self, parameters: Arrays) -> Arrays:
         """The parameters brought back to any constraints and pruning masks. Call it after each step."""
-
-        def projected(name: str) -> jax.Array:
-            return native.run(lambda backend, _: self._model.projection(backend, name), [parameters[name]])[0]
-
-        return {name: projected(name) if name in self._model.constraints else x for name, x in parameters.items()}
+        model = self._model
+        new = {name: native.run(model.stages_of(f), [parameters[name]])[0] for name, f in model.constraints.items()}
+        return {**parameters, **new}
 
     def to_network(self, parameters: Arrays, state: Arrays, backend: str = "jax") -> Any:
         """A new `nn.Network` with these values, to save as HDF5 or to run on any backend."""

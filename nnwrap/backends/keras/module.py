@@ -1,6 +1,7 @@
 """A model as a `keras.Layer`."""
 
 import importlib
+import random
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Self
@@ -15,6 +16,11 @@ from nnwrap.errors import BackendError
 from nnwrap.graph import nested
 
 
+def initial_seed() -> int:
+    """A seed for initial values that follows `keras.utils.set_random_seed`."""
+    return random.getrandbits(31)  # Keras's own initializers draw their seeds from this generator
+
+
 def _run(stages_for: Callable[..., Any], values: Sequence[Any]) -> Any:
     if (name := keras.backend.backend()) not in settings.BACKENDS:
         raise BackendError(f"nnwrap's layers run on Keras's backends {', '.join(settings.BACKENDS)}, not on {name}")
@@ -22,9 +28,11 @@ def _run(stages_for: Callable[..., Any], values: Sequence[Any]) -> Any:
     return native.run(stages_for, [keras.ops.convert_to_tensor(x) for x in values])
 
 
-class _Projection(keras.constraints.Constraint):  # type: ignore[misc]
-    def __init__(self, model: NativeModel, name: str) -> None:
-        self._stages_for = lambda backend, _: model.projection(backend, name)
+class _OfWeight(keras.constraints.Constraint, keras.regularizers.Regularizer):  # type: ignore[misc]
+    """A weight's constraints, or its penalty."""
+
+    def __init__(self, stages_for: Callable[..., Any]) -> None:
+        self._stages_for = stages_for
 
     def __call__(self, weight: Any) -> Any:
         return _run(self._stages_for, [weight])[0]
@@ -41,6 +49,10 @@ class NnwrapLayer(keras.Layer):  # type: ignore[misc]
         super().__init__(**options, autocast=False)
         self._model = model
         self._seeds = keras.random.SeedGenerator() if any(model.draws.values()) else None
+        constraints, penalties = (
+            {name: _OfWeight(model.stages_of(function)) for name, function in functions.items()}
+            for functions in (model.constraints, model.penalties)
+        )
         self._own = [
             self.add_weight(
                 shape=variable.shape,
@@ -48,7 +60,8 @@ class NnwrapLayer(keras.Layer):  # type: ignore[misc]
                 dtype=variable.dtype,
                 trainable=variable in model.trained,
                 autocast=False,
-                constraint=_Projection(model, variable.name) if variable.name in model.constraints else None,
+                constraint=constraints.get(variable.name),
+                regularizer=penalties.get(variable.name),
                 name=re.sub(r"\W", "_", f"{i}_{variable.name}", flags=re.ASCII),  # what all backends allow
             )
             for i, variable in enumerate(model.variables)

@@ -14,6 +14,8 @@ from nnwrap.graph import Tensor, Variable, nested
 from nnwrap.graph.dims import bound
 from nnwrap.graph.walk import sources
 from nnwrap.ops import base
+from nnwrap.ops.checks import checked
+from nnwrap.ops.logic import equal
 from nnwrap.ops.random import RUN_KEY, STEP_KEY
 from nnwrap.transforms.functional import functional
 from nnwrap.transforms.request import Request, label
@@ -47,6 +49,7 @@ class NativeModel:
     trained: Collection[Variable]
     frozen: Collection[Variable]
     constraints: dict[str, PureFunction]  # by variable name
+    penalties: dict[str, PureFunction]  # those that are not among `losses`
     network: Callable[[Mapping[str, Array], str], Any]  # makes a Network that has these values, on that backend
     definition: Callable[[], str]
     _stages: dict[Hashable, Stages] = field(default_factory=dict)
@@ -73,18 +76,17 @@ class NativeModel:
 
     def arranged(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         """The values of a call's inputs, which are given in turn, by name, or nested like the model's."""
-        names = list(self.inputs)
-        if len(args) == 1 and isinstance(args[0], Mapping):
-            kwargs = {**args[0], **kwargs}
-            args = ()
-        values = nested.leaves(args)
-        given = dict(zip(names, values, strict=False))
-        if kwargs:
-            given.update(nested.paths(kwargs))
-        if len(values) > len(names) or set(given) != set(names):
+        names, values = list(self.inputs), nested.leaves(args)
+        if by_keys := _holds_a_dict(args):  # whose order does not count
+            given = nested.paths(args[0] if len(args) == 1 else args)
+        else:
+            given = dict(zip(names, values, strict=False))
+        named = nested.paths(kwargs)
+        if len(values) + len(named) != len(names) or {*given, *named} != set(names):
             wanted = "one input" if names == [""] else f"the inputs {listed(names)}"
-            raise FeedError(f"the model takes {wanted}, got {len(values)} in turn and {list(kwargs)} by name")
-        return [given[name] for name in names]
+            got = f"{list(given)}" if by_keys else f"{len(values)} in turn"
+            raise FeedError(f"the model takes {wanted}, got {got} and {list(named)} by name")
+        return [named[name] if name in named else given[name] for name in names]
 
     def results(self, values: Sequence[Any], training: bool) -> Results:
         """What a stage's outputs mean."""
@@ -109,14 +111,14 @@ class NativeModel:
             self._stages[key] = Stages(self._function(training, names, all_frozen), backend)
         return self._stages[key]
 
-    def projection(self, backend: Backend[Any], name: str) -> Stages:
-        """The stages that bring a variable's value back to its constraints."""
-        return self._stages.setdefault((backend, name), Stages(self.constraints[name], backend))
+    def stages_of(self, function: PureFunction) -> Callable[..., Stages]:
+        """`stages` for one of its `constraints` or `penalties`, as a function of a backend and dtypes."""
+        return lambda backend, _: self._stages.setdefault((backend, function), Stages(function, backend))
 
     def _function(self, training: bool, given: Sequence[str], all_frozen: bool) -> PureFunction:
         own = [*self.inputs.values(), *self.variables]
         inputs = [_stand_in(x, dtype) for x, dtype in zip(own, given, strict=False)]
-        replaced = {x: base.cast(value, x.dtype) for x, value in zip(own, inputs, strict=True)}
+        replaced = {x: _converted(value, x) for x, value in zip(own, inputs, strict=True)}
         if self.draws[training]:
             inputs.append(Tensor((2,), "int32"))
             high, low = base.cast(inputs[-1], "int64")
@@ -140,6 +142,18 @@ def _stand_in(x: Tensor, dtype: str) -> Tensor:
     stand_in = Tensor(x.dims, dtype)
     stand_in.name = x.name
     return stand_in
+
+
+def _converted(value: Tensor, x: Tensor) -> Tensor:
+    if (value.dtype, x.dtype) == ("int64", "int32"):
+        value = checked(
+            value, equal(base.cast(value, "int32"), value), f"{label(x)}: {{value}} does not fit int32", value
+        )
+    return base.cast(value, x.dtype)
+
+
+def _holds_a_dict(tree: object) -> bool:
+    return isinstance(tree, Mapping) or (isinstance(tree, list | tuple) and any(_holds_a_dict(item) for item in tree))
 
 
 def _holds(own: str, given: str) -> bool:

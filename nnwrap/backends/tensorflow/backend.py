@@ -24,7 +24,7 @@ from nnwrap.backends.private import entry_point
 from nnwrap.backends.tensorflow import tuning
 from nnwrap.backends.tensorflow.cutting import cut
 from nnwrap.backends.tensorflow.kernels import KERNELS
-from nnwrap.backends.tensorflow.open_sizes import traced_function
+from nnwrap.backends.tensorflow.open_sizes import shapes_of, traced_function
 from nnwrap.backends.tensorflow.rewrites import REWRITES, runs_outside_xla
 from nnwrap.backends.xla.backend import XlaBackend
 from nnwrap.compiler import Block, Program
@@ -207,8 +207,7 @@ class TensorFlowBackend(XlaBackend[_Resource]):
         """A `tf.function` that XLA compiles for each shape that it is run on."""
 
         def call(*values: tf.Tensor) -> list[tf.Tensor]:
-            shapes = [tf.unstack(tf.shape(x)) if None in x.shape else x.shape for x in values]
-            function_of = partial(traced_function, backend=self, sizes=block.sizes(shapes).values)
+            function_of = partial(traced_function, backend=self, sizes=block.sizes(shapes_of(values)).values)
             if self.gpu is None:
                 return self._in_parts(block, values, (), function_of)
             return _compiled(function_of(block), values)

@@ -10,6 +10,7 @@ from tensorflow.python import eager
 from nnwrap.backends.native.stages import Stage, Stages
 from nnwrap.backends.private import entry_point
 from nnwrap.backends.tensorflow.backend import TensorFlowBackend
+from nnwrap.backends.tensorflow.open_sizes import assert_sizes_agree
 from nnwrap.compiler.passes import Places
 
 _backend = cache(lambda: TensorFlowBackend(None, "float32"))
@@ -54,7 +55,11 @@ def run(stages_for: Callable[..., Stages], values: Sequence[Any]) -> Sequence[tf
         own.shape if x.shape.rank is None else tuple(x.shape)
         for x, own in zip(values, stages.function.inputs, strict=True)
     )
-    outputs = _call(stage := stages.for_shapes(tuple(shapes), _watched(values)), values)
+    stage = stages.for_shapes(tuple(shapes), _watched(values))
+    if stage.passes and stage.passes.rules:
+        values = [tf.ensure_shape(x, own.shape) for x, own in zip(values, stage.block.inputs, strict=True)]
+        assert_sizes_agree(stage.block, stage.passes.rules, values)
+    outputs = _call(stage, values)
     if tf.executing_eagerly():
         stage.check(values, outputs)
     return outputs

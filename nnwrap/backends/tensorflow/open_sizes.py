@@ -1,6 +1,6 @@
 """Tracing a block whose sizes TensorFlow does not know yet, as inside a `tf.function` that takes any batch."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -10,14 +10,35 @@ from nnwrap.backends.codegen import Code
 from nnwrap.backends.kernels import Kernel
 from nnwrap.compiler import Block, Step
 from nnwrap.compiler.schedule import schedule
-from nnwrap.graph import Dim, Tensor
+from nnwrap.graph import Dim, Size, Tensor
 from nnwrap.graph.dims import Symbol, typical
 from nnwrap.ops.base import SIZE
 from nnwrap.ops.loops import SCAN
 from nnwrap.ops.products import MATMUL
-from nnwrap.transforms.shape_rules import has_open_sizes
+from nnwrap.transforms.shape_rules import ShapeRules, described, has_open_sizes
 
 _CALLS = {"quotient": lambda a, b: tf.math.floordiv(a, tf.where(tf.equal(b, 0), 1, b)), "larger": tf.maximum}
+
+
+def shapes_of(values: Sequence[tf.Tensor]) -> list[Sequence[Any]]:
+    """Each value's sizes: numbers if all are known, and else scalar tensors."""
+    return [tf.unstack(tf.shape(x)) if None in x.shape else x.shape for x in values]
+
+
+def assert_sizes_agree(block: Block, rules: ShapeRules, values: Sequence[tf.Tensor]) -> None:
+    """Have the function fail where sizes that must be equal are not. TensorFlow would broadcast a size of 1."""
+    shapes = shapes_of(values)
+    sizes, message = block.sizes(shapes).values, "sizes that must be equal differ at "
+    pairs: list[tuple[Size, Size, str]] = [
+        (n, size, "the inputs")
+        for x, shape in zip(block.inputs, shapes, strict=True)
+        for n, size in zip(x.dims, shape, strict=True)
+        if isinstance(n, Dim)
+    ]
+    pairs += [(a, b, described(node)) for (a, b), node in rules.equalities.items()]
+    for *sides, place in pairs:
+        a, b = (n.evaluate(sizes.__getitem__, _CALLS) if isinstance(n, Dim) else n for n in sides)
+        tf.debugging.assert_equal(a, b, message + place)
 
 
 def traced_function(block: Block, backend: Backend[Any], sizes: Mapping[Symbol, tf.Tensor]) -> Kernel:

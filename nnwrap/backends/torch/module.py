@@ -13,6 +13,11 @@ from nnwrap.core.dtypes import Array
 from nnwrap.errors import FeedError, type_name
 
 
+def initial_seed() -> int:
+    """A seed for initial values that follows `torch.manual_seed`."""
+    return int(torch.randint(KEY_LIMIT, (), device="cpu"))
+
+
 class Module(torch.nn.Module):  # type: ignore[misc]
     """What `nn.to_torch` returns. Its parameters and buffers have the names and layouts of the model's variables.
 
@@ -69,10 +74,9 @@ class Module(torch.nn.Module):  # type: ignore[misc]
     def apply_constraints(self) -> None:
         """Bring each parameter back to its constraints and pruning mask. Call it after each step, if there are any."""
         with torch.no_grad():
-            for name in self._model.constraints:
+            for name, function in self._model.constraints.items():
                 parameter = getattr(self, self._keys[name])
-                [value] = native.run(lambda backend, _, name=name: self._model.projection(backend, name), [parameter])
-                parameter.copy_(value)
+                parameter.copy_(native.run(self._model.stages_of(function), [parameter])[0])
 
     def get_parameters(self) -> dict[str, Array]:
         """Copies of all its variables as arrays, which `net.set_parameters` takes."""

@@ -143,7 +143,7 @@ def _cross_entropy(given: Options, squash: str, output: Output, args: dict[str, 
     if output.squash == squash and not output.stripped:
         raise ConfigError(
             f"a cross-entropy here takes logits, but {output.name} ends in a {squash}. To train the model, import it "
-            "without that: --logits, or logits=True."
+            "without that: nnwrap import --logits, or nn.interchange.from_keras(path, logits=True)."
         )
     if output.squash != squash and (output.squash or not from_logits):
         raise ConfigError(f"it takes probabilities that do not come straight from a {squash}")

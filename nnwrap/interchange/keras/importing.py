@@ -9,7 +9,7 @@ from typing import Any
 
 from nnwrap.core import settings
 from nnwrap.core.dtypes import Array
-from nnwrap.errors import FileError, located
+from nnwrap.errors import ConfigError, FileError, located
 from nnwrap.graph import Input, Tensor, names
 from nnwrap.graph.origin import Origin, originating
 from nnwrap.interchange.keras import converters, weights  # noqa: F401 (importing the converters registers them)
@@ -52,6 +52,8 @@ def from_keras(path: FilePath, *, logits: bool = False) -> KerasImport:
     With `logits`, each output leaves out its final softmax or sigmoid, as the cross-entropy costs here require. One
     `FileError` names every layer and option that cannot be taken. `nn.load(path)` gives the result as a Network.
     """
+    if not isinstance(path, str | os.PathLike):
+        raise ConfigError(f"expected the path of a file from model.save('model.keras'), got {type(path).__name__}")
     with located(os.fspath(path)), originating(Origin(os.fspath(path), None)):
         archive = read_archive(path)
         translation = Translation(archive.arrays, Behaviour.of(archive.version))

@@ -162,6 +162,8 @@ class KerasLayer(Options):
             return "it holds Python code, which is never run. In Keras, write it with layers or keras.ops."
         if self.kind.startswith("keras."):
             return "this class is not supported"
+        if self.kind.endswith("NnwrapLayer"):
+            return "it is from nn.to_keras. Load the file with Keras, and save that layer's to_network()."
         return f"this custom class has no converter. Register one with nn.interchange.keras_converter({self.kind!r})."
 
     def _read_shared_options(self) -> None:

@@ -235,6 +235,10 @@ def from_torch(
     """
     if not isinstance(source, Mapping | str | os.PathLike):
         raise ConfigError(f"expected a safetensors file or a module's state_dict(), got {type(source).__name__}")
+    if isinstance(source, Mapping) and any(
+        "/" in v.name and v.name in source for v in model.get_parameters_to_serialize()
+    ):
+        raise ConfigError("these arrays have nnwrap's own names and layouts, as nn.to_torch's do. Use set_parameters.")
     source_format = settings.checked("conv_format", source_format)
     with located(None if isinstance(source, Mapping) else os.fspath(source)):
         arrays, own, written_in = _weights(source)

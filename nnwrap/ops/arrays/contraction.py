@@ -6,6 +6,8 @@ from collections.abc import Collection, Hashable, Sequence
 from itertools import combinations
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from nnwrap.errors import ShapeError
 from nnwrap.graph import Tensor
 from nnwrap.graph.dims import product, typical, unify
@@ -125,7 +127,7 @@ def einsum(subscripts: str, *operands: Operand, optimize: object = True) -> Tens
 def tensordot(a: Operand, b: Operand, axes: int | Sequence[Any] = 2) -> Tensor:
     """The sum of products over the last `axes` of `a` and the first of `b`, or over a pair of lists of axes."""
     a, b = base.promoted(a, b, least="int32")
-    pair = axes if isinstance(axes, Sequence) else (range(-base.whole(axes, "axes", 0), 0), range(axes))
+    pair = axes if isinstance(axes, Sequence | np.ndarray) else (range(-base.whole(axes, "axes", 0), 0), range(axes))
     mine, other = ([one_axis(axis, x.n_dim) for axis in as_list(side)] for x, side in zip((a, b), pair, strict=True))
     if not len(mine) == len(other) == len(set(mine)) == len(set(other)):
         raise ShapeError(f"tensordot needs as many distinct axes of each operand, got {axes}")

@@ -9,6 +9,7 @@ from nnwrap.graph import Tensor
 from nnwrap.ops import arithmetic, base
 from nnwrap.ops.activations import sigmoid, softplus
 from nnwrap.ops.arithmetic import exp, floats, floor, log, log1p, maximum, minimum, sqrt
+from nnwrap.ops.arrays.precision import comparable
 from nnwrap.ops.base import Operand, as_tensor, cast, floating, stop_gradient, widened
 from nnwrap.ops.logic import boolean, equal, is_finite, is_nan, not_equal, where
 
@@ -46,6 +47,8 @@ def remainder(a: Operand, b: Operand) -> Tensor:
 def fmod(a: Operand, b: Operand) -> Tensor:
     """The remainder of a / b with the sign of `a`, as in C."""
     a, b = base.promoted(a, b, least="int32")
+    if a.dtype not in dtypes.FLOATS:  # the lowest integer has no magnitude in its dtype
+        return where(not_equal(a % b, 0) & not_equal(a < 0, b < 0), a % b - b, a % b)
     rest = abs(a) % abs(b)
     return where(a < 0, -rest, where(equal(a, 0), a, rest))
 
@@ -214,7 +217,7 @@ def isinf(x: Operand) -> Tensor:
 
 def isclose(a: Operand, b: Operand, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Tensor:
     """Where |a - b| <= atol + rtol * |b|."""
-    a, b = floats(a, b)
+    a, b, _ = comparable(a, b, 0.0)
     close: Tensor = equal(a, b) | (is_finite(b) & (abs(a - b) <= atol + rtol * abs(b)))
     return close | (is_nan(a) & is_nan(b)) if equal_nan else close
 

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from nnwrap.core import dtypes
 from nnwrap.errors import ShapeError
 from nnwrap.graph import Dim, Dims, Size, Tensor
@@ -21,7 +23,7 @@ _MOST_DIFFERENCES = 100
 
 def as_list(value: Any) -> list[Any]:
     """One value or a sequence of them, as a list."""
-    return list(value) if isinstance(value, Sequence) else [value]
+    return list(value) if isinstance(value, Sequence) or (isinstance(value, np.ndarray) and value.ndim) else [value]
 
 
 def ravel(x: Operand) -> Tensor:
@@ -135,7 +137,7 @@ def roll(x: Operand, shift: Operand, axis: Axes = None) -> Tensor:
         return reshaped(roll(ravel(x), shift, 0), x.dims)
     if 1 not in (len(shifts), len(axes)) and len(shifts) != len(axes):
         raise ShapeError(f"roll needs one shift for each axis, got {shift} and {axis}")
-    for i in range(max(len(shifts), len(axes))):
+    for i in range(max(len(shifts), len(axes)) if shifts and axes else 0):
         x = _rolled(x, shifts[i % len(shifts)], one_axis(axes[i % len(axes)], x.n_dim))
     return x  # type: ignore[no-any-return]
 
@@ -168,6 +170,13 @@ def _source_of(places: Tensor, size: Size, mode: str) -> Tensor:
     return minimum(places, period - places - int(mode == "symmetric"))
 
 
+def _for_each_axis(padding: Any, rank: int) -> Any:
+    ends = as_list(padding)
+    if len(ends) in (1, 2) and all(hasattr(n, "__index__") and not np.ndim(n) for n in ends):
+        return [(ends[0], ends[-1])] * rank
+    return padding
+
+
 def pad(
     x: Operand,
     padding: Sequence[base.Shape] | int,
@@ -176,7 +185,7 @@ def pad(
     *,
     mode: str = "constant",
 ) -> Tensor:
-    """Surround `x`. `padding` is one number, or a (before, after) pair for each axis.
+    """Surround `x`. `padding` is one number or one (before, after) pair for all axes, or a pair for each.
 
     The margins hold `value`, or by `mode`: the last value ("edge"), a mirror image without it ("reflect") or with it
     ("symmetric"), or the other end ("wrap"). As in NumPy, the mode may also stand third.
@@ -185,7 +194,7 @@ def pad(
     value, mode = (0, value) if isinstance(value, str) else (value, mode)
     if mode not in _PAD_MODES:
         raise ShapeError(f"pad's mode must be one of {', '.join(_PAD_MODES)}; got {mode!r}")
-    pairs = shapes.margins_for(x, [(padding, padding)] * x.n_dim if isinstance(padding, int) else padding)
+    pairs = shapes.margins_for(x, _for_each_axis(padding, x.n_dim))
     if mode == "constant":
         return named(shapes.padded(x, pairs, dtypes.convert(value, x.dtype).item()), name)
     for axis, (before, after) in enumerate(pairs):

@@ -6,7 +6,7 @@ from typing import Any
 from nnwrap.graph import Tensor
 from nnwrap.ops import reductions, shapes
 from nnwrap.ops.arrays.manipulation import flat_or_along, ravel
-from nnwrap.ops.base import Axes, reduced_spec, reshaped
+from nnwrap.ops.base import reduced_spec, reshaped
 
 
 def _reshape(x: Tensor, *shape: Any) -> Tensor:
@@ -19,10 +19,6 @@ def _transpose(x: Tensor, *order: Any, axes: Sequence[int] | None = None, name: 
     return shapes.transpose(x, order[0] if order else axes, order[1] if order[1:] else name)
 
 
-def _squeeze(x: Tensor, axis: Axes = None) -> Tensor:
-    return shapes.squeeze(x, [i for i, size in enumerate(x.dims) if size == 1] if axis is None else axis)
-
-
 def _position(find: Callable[[Tensor, int], Tensor]) -> Callable[..., Tensor]:
     def method(x: Tensor, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
         along, place = flat_or_along(x, axis)
@@ -32,18 +28,16 @@ def _position(find: Callable[[Tensor, int], Tensor]) -> Callable[..., Tensor]:
     return method
 
 
-def _repeat(x: Tensor, repeats: int, axis: int | None = None) -> Tensor:
+def _cumsum(x: Tensor, axis: int | None = None) -> Tensor:
     x, axis = flat_or_along(x, axis)
-    return shapes.repeat(x, repeats, axis)
+    return reductions.cumsum(x, axis)
 
 
 METHODS: dict[str, Callable[..., Tensor]] = {
     "reshape": _reshape,
     "transpose": _transpose,
-    "squeeze": _squeeze,
     "flatten": ravel,
-    "repeat": _repeat,
     "argmax": _position(reductions.argmax),
     "argmin": _position(reductions.argmin),
-    "cumsum": lambda x, axis=None: reductions.cumsum(*flat_or_along(x, axis)),
+    "cumsum": _cumsum,
 }

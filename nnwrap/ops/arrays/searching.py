@@ -13,6 +13,7 @@ from nnwrap.ops import base, shapes
 from nnwrap.ops.arithmetic import maximum, minimum
 from nnwrap.ops.arrays.creation import linspace
 from nnwrap.ops.arrays.manipulation import flat_or_along, ravel
+from nnwrap.ops.arrays.precision import comparable
 from nnwrap.ops.base import Operand, as_tensor, cast, reshaped
 from nnwrap.ops.checks import checked, checked_index
 from nnwrap.ops.indexing import TAKE, batched_put, gather, put_axes, put_spec, sort
@@ -68,7 +69,7 @@ _SEARCHSORTED = Op("searchsorted", lambda table, values, right: (values.dims, "i
 
 def searchsorted(table: Operand, values: Operand, side: str = "left", sorter: Operand = None) -> Tensor:
     """Where each value would go in a sorted vector: before its equals, or with `side="right"` after them."""
-    table, values = base.promoted(table, values, least="int32")
+    table, values = comparable(table, values)
     if table.n_dim != 1 or side not in ("left", "right"):
         raise ShapeError(
             f"searchsorted needs a vector and a side of left or right, got shape {table.shape} and {side!r}"
@@ -78,14 +79,14 @@ def searchsorted(table: Operand, values: Operand, side: str = "left", sorter: Op
 
 def digitize(x: Operand, bins: Operand, right: bool = False) -> Tensor:
     """The bin of each value, among rising edges. One on an edge is in the later bin, or with `right` the earlier."""
-    x, bins = base.promoted(x, bins)
+    x, bins = comparable(x, bins)
     rising = checked(bins, bins[1:] >= bins[:-1], "digitize needs bins that rise")
     return searchsorted(rising, x, "left" if right else "right")
 
 
 def isin(x: Operand, candidates: Operand, *, invert: bool = False) -> Tensor:
     """Where `x` equals any of the candidates."""
-    x, candidates = base.promoted(x, candidates)
+    x, candidates = comparable(x, candidates)
     table = sort(ravel(candidates))
     found = (searchsorted(table, x) < searchsorted(table, x, "right")) & ~is_nan(x)
     return ~found if invert else found
@@ -100,15 +101,15 @@ def bincount(x: Operand, weights: Operand = None, minlength: Size | None = None)
 
 def histogram(x: Operand, bins: Operand = 10, range: tuple[Operand, Operand] | None = None) -> tuple[Tensor, Tensor]:
     """The count of values in each bin, and the bins' edges. `bins` is their number, or the edges themselves."""
-    x = ravel(base.floating(x))
+    dtype, x = base.floating(x).dtype, ravel(comparable(x, 0.0)[0])
     if hasattr(bins, "__index__") and not np.ndim(bins):
         low, high = base.promoted(*(range or (x.min(), x.max())), x)[:2]
         margin = cast(equal(low, high), x.dtype) / 2
         bins = linspace(low - margin, high + margin, base.whole(bins, "bins", 1) + 1)
-    edges = as_tensor(bins, x.dtype)
+    x, edges = comparable(x, bins)
     count = edges.dims[0] - 1
     places = where(equal(x, edges[-1]), count, digitize(x, edges))  # the last bin holds its upper edge too
-    return bincount(places, None, count + 2)[1:-1], edges
+    return bincount(places, None, count + 2)[1:-1], cast(edges, dtype)
 
 
 def unravel_index(indices: Operand, shape: base.Shape) -> tuple[Tensor, ...]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from nnwrap.core import dtypes
@@ -15,6 +16,7 @@ from nnwrap.ops.arrays import elementwise
 from nnwrap.ops.arrays.creation import diagonal, to_end
 from nnwrap.ops.arrays.manipulation import diff, flat_or_along
 from nnwrap.ops.arrays.multiplying import cumprod
+from nnwrap.ops.arrays.precision import as_floats
 from nnwrap.ops.base import Axes, Operand, as_tensor, cast, floating, reshaped, widened
 from nnwrap.ops.checks import checked_fraction
 from nnwrap.ops.indexing import TAKE, sort
@@ -88,14 +90,14 @@ def ptp(x: Operand, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
 
 def var(x: Operand, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False, correction: float = 0) -> Tensor:
     """The sum of squared distances from the mean, over the count less `ddof`, whose other name is `correction`."""
-    x = floating(x)
+    x = as_tensor(x)
     count = cast(product(x.dims[i] for i in base.many_axes(axis, x.n_dim)), "float64")
 
     def variance(x: Tensor) -> Tensor:
         squares = sum(square(x - mean(x, axis, keepdims=True)), axis, keepdims=keepdims)
         return squares / cast(maximum(count - (ddof or correction), 0), x.dtype)
 
-    return widened(variance, x)
+    return as_floats(variance, x)
 
 
 def root(squares: Tensor) -> Tensor:
@@ -105,7 +107,7 @@ def root(squares: Tensor) -> Tensor:
 
 def std(x: Operand, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False, correction: float = 0) -> Tensor:
     """The square root of `var`. Its gradient is 0 where all values are equal."""
-    return widened(lambda x: root(var(x, axis, ddof=ddof, keepdims=keepdims, correction=correction)), x)
+    return as_floats(lambda x: root(var(x, axis, ddof=ddof, keepdims=keepdims, correction=correction)), x)
 
 
 def average(x: Operand, axis: Axes = None, weights: Operand = None, *, keepdims: bool = False) -> Tensor:
@@ -114,9 +116,9 @@ def average(x: Operand, axis: Axes = None, weights: Operand = None, *, keepdims:
         return mean(x, axis, keepdims=keepdims)
     x, weights = base.promoted(floating(x), weights)
     if weights.n_dim != x.n_dim:
-        if weights.n_dim != 1 or not isinstance(axis, int):
+        if weights.n_dim != 1 or not isinstance(axis, int | np.integer):
             raise ShapeError(f"weights of shape {weights.shape} for shape {x.shape} must be a vector along one `axis`")
-        weights = reshaped(weights, shapes.with_size((1,) * x.n_dim, base.one_axis(axis, x.n_dim), *weights.dims))
+        weights = reshaped(weights, shapes.with_size((1,) * x.n_dim, base.one_axis(int(axis), x.n_dim), *weights.dims))
     weights = cast(base.broadcast_to(weights, x.dims), dtypes.accumulator(x.dtype))
     return cast(sum(x * weights, axis, keepdims=keepdims) / sum(weights, axis, keepdims=keepdims), x.dtype)
 
@@ -184,7 +186,7 @@ def quantile(x: Operand, q: Operand, axis: Axes = None, *, method: str = "linear
     place = _QUANTILE_METHODS[method](q * (count - 1))
     low, high = (TAKE(ranked, cast(end, "int64"), axis=0) for end in (floor(place), elementwise.ceil(place)))
     share = reshaped(cast(place - floor(place), x.dtype), (*q.dims, *[1] * len(rest)))
-    y = where(is_nan(ranked[-1]), math.nan, where(equal(share, 0), low, low * (1 - share) + high * share))
+    y = where(is_nan(ranked[-1]), math.nan, where(equal(low, high), low, low * (1 - share) + high * share))
     return reshaped(y, q.dims + base.reduced_spec(x, axes, keepdims)[0])
 
 
@@ -200,7 +202,7 @@ def median(x: Operand, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
 
 def cov(x: Operand, *, rowvar: bool = True, ddof: int = 1) -> Tensor:
     """The covariance matrix of the rows of `x`, or without `rowvar` of its columns. Earlier axes are a batch."""
-    x = floating(x)
+    x = as_tensor(x)
     if x.n_dim < 2:
         return var(x, ddof=ddof)
 
@@ -208,7 +210,7 @@ def cov(x: Operand, *, rowvar: bool = True, ddof: int = 1) -> Tensor:
         centred = rows - mean(rows, -1, keepdims=True)
         return centred @ swapped(centred) / larger(rows.dims[-1] - ddof, 0)
 
-    return widened(covariance, x if rowvar else swapped(x))
+    return as_floats(covariance, x if rowvar else swapped(x))
 
 
 def corrcoef(x: Operand, *, rowvar: bool = True) -> Tensor:
@@ -224,6 +226,6 @@ def trapezoid(y: Operand, x: Operand = None, dx: Operand = 1.0, axis: int = -1) 
     """The integral of `y` by the trapezoid rule, at the points `x` or at intervals of `dx`."""
     y = shapes.move_axis(floating(y), axis, -1)
     if x is not None:
-        x = as_tensor(x, y.dtype)
-        dx = diff(x if x.n_dim == 1 else shapes.move_axis(x, axis, -1))
+        x = x if isinstance(x, Tensor) else cast(x, "float64")
+        dx = cast(diff(x if x.n_dim == 1 else shapes.move_axis(x, axis, -1)), y.dtype)
     return sum((y[..., 1:] + y[..., :-1]) * dx / 2, -1)

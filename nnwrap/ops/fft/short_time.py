@@ -9,7 +9,8 @@ from nnwrap.ops import base, shapes
 from nnwrap.ops.arrays.manipulation import pad
 from nnwrap.ops.base import Operand, reshaped
 from nnwrap.ops.checks import checked
-from nnwrap.ops.fft.transforms import Complex, as_complex, irfft, rfft
+from nnwrap.ops.fft.pairs import Complex, as_complex
+from nnwrap.ops.fft.transforms import irfft, rfft
 from nnwrap.ops.indexing import ROWS, TAKE
 
 _WINDOWS = {"hann": np.hanning, "hamming": np.hamming, "blackman": np.blackman, "bartlett": np.bartlett}

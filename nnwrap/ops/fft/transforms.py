@@ -13,9 +13,9 @@ from nnwrap.ops import base, shapes
 from nnwrap.ops.arrays.manipulation import roll
 from nnwrap.ops.autodiff import Gradients
 from nnwrap.ops.base import Axes, Operand, cast
+from nnwrap.ops.fft.pairs import Complex, as_complex
 from nnwrap.ops.logic import where
 
-Complex = tuple[Tensor, Tensor]
 _NORMS = {
     None: 0.0,
     "backward": 0.0,
@@ -75,15 +75,6 @@ IRFFT = Op(
 )
 
 
-def as_complex(x: Operand) -> list[Tensor]:
-    """The two parts of a pair, or of a real tensor."""
-    if isinstance(x, tuple) or (isinstance(x, list) and any(isinstance(part, Tensor) for part in x)):
-        if len(x) != 2:
-            raise ShapeError(f"a complex tensor is a pair (real, imaginary), got {len(x)} items")
-        return base.aligned(*base.promoted(*x, least=settings.get_dtype()))
-    return [real := base.floating(x), base.zeros_like(real)]
-
-
 def _real(x: Operand) -> Tensor:
     if isinstance(x, tuple):
         raise ShapeError("this transform takes one real tensor, not a pair")
@@ -92,7 +83,7 @@ def _real(x: Operand) -> Tensor:
 
 def _along(
     transform: Callable[..., Sequence[Tensor]],
-    parts: list[Tensor],
+    parts: Sequence[Tensor],
     taken: Size | None,
     axis: int,
     n: Size | None,
@@ -119,20 +110,17 @@ def _power(norm: str | None) -> float:
 
 def fft(x: Operand, n: Size | None = None, axis: int = -1, norm: str | None = None) -> Complex:
     """The transform along one axis, cut or padded to `n` points first. `norm` is backward, ortho or forward."""
-    real, imaginary = _along(FFT.apply, as_complex(x), n, axis, n, _power(norm))
-    return real, imaginary
+    return Complex(*_along(FFT.apply, as_complex(x), n, axis, n, _power(norm)))
 
 
 def ifft(x: Operand, n: Size | None = None, axis: int = -1, norm: str | None = None) -> Complex:
     """The inverse of `fft`."""
-    real, imaginary = _along(_unscaled_inverse, as_complex(x), n, axis, n, 1 - _power(norm))
-    return real, imaginary
+    return Complex(*_along(_unscaled_inverse, as_complex(x), n, axis, n, 1 - _power(norm)))
 
 
 def rfft(x: Operand, n: Size | None = None, axis: int = -1, norm: str | None = None) -> Complex:
     """The first n // 2 + 1 frequencies of `fft` of a real tensor. The others mirror them."""
-    real, imaginary = _along(RFFT.apply, [_real(x)], n, axis, n, _power(norm))
-    return real, imaginary
+    return Complex(*_along(RFFT.apply, [_real(x)], n, axis, n, _power(norm)))
 
 
 def irfft(x: Operand, n: Size | None = None, axis: int = -1, norm: str | None = None) -> Tensor:
@@ -153,14 +141,12 @@ def _opposite(norm: str | None) -> str:
 
 def hfft(x: Operand, n: Size | None = None, axis: int = -1, norm: str | None = None) -> Tensor:
     """The real transform of a signal with Hermitian symmetry, given its first half."""
-    real, imaginary = as_complex(x)
-    return irfft((real, -imaginary), n, axis, _opposite(norm))
+    return irfft(as_complex(x).conj(), n, axis, _opposite(norm))
 
 
 def ihfft(x: Operand, n: Size | None = None, axis: int = -1, norm: str | None = None) -> Complex:
     """The inverse of `hfft`."""
-    real, imaginary = rfft(x, n, axis, _opposite(norm))
-    return real, -imaginary
+    return rfft(x, n, axis, _opposite(norm)).conj()
 
 
 def _plan(x: Operand, s: Sequence[Size] | None, axes: Sequence[int] | None) -> list[tuple[Size | None, int]]:
@@ -250,7 +236,7 @@ def rfftfreq(n: Size, d: float = 1.0, *, dtype: DTypeLike | None = None) -> Tens
 
 def _shifted(x: Operand, axes: Axes, sign: int) -> Tensor | Complex:
     if isinstance(x, tuple):
-        return _shifted(x[0], axes, sign), _shifted(x[1], axes, sign)  # type: ignore[return-value]
+        return as_complex(tuple(_shifted(part, axes, sign) for part in x))
     x = base.as_tensor(x)
     chosen = base.many_axes(axes, x.n_dim)
     return roll(x, [sign * (x.dims[axis] // 2) for axis in chosen], chosen)

@@ -22,7 +22,9 @@ def vector_norm(x: Operand, *, axis: Axes = None, keepdims: bool = False, ord: f
             return (abs(x).max if ord > 0 else abs(x).min)(axis, keepdims=keepdims)
         if ord == 0:
             return count_nonzero(x, axis, keepdims=keepdims).astype(x.dtype)
-        total = (x * x if ord == 2 else abs(x) ** ord).sum(axis, keepdims=keepdims)
+        zero = equal(x, 0)  # where a power below 1 has no slope
+        powers = x * x if ord == 2 else where(zero, 0 if ord > 0 else math.inf, abs(where(zero, 1, x)) ** ord)
+        total = powers.sum(axis, keepdims=keepdims)
         if ord in (1, 2):
             return root(total) if ord == 2 else total
         return where(equal(total, 0), 0, where(equal(total, 0), 1, total) ** (1 / ord))

@@ -154,12 +154,13 @@ def det(a: Operand) -> Tensor:
 
 
 def _completed(columns: Tensor) -> Tensor:
-    """Orthonormal columns, with more of them to make a square matrix. No gradient flows through those."""
+    """Orthonormal columns, with more to make a square matrix. Those turn no more than staying orthogonal needs."""
     rows, count = columns.dims[-2:]
     if rows == count:
         return columns
     padded = shapes.pad_axis(stop_gradient(columns), columns.n_dim - 1, 0, rows - count)
-    return shapes.concat([columns, _factored(kernels.QR, padded)[0][..., count:]], -1)
+    others = _factored(kernels.QR, padded)[0][..., count:]
+    return shapes.concat([columns, others - columns @ (swapped(columns) @ others)], -1)
 
 
 def qr(a: Operand, mode: str = "reduced") -> Any:
@@ -207,12 +208,14 @@ def svdvals(a: Operand) -> Tensor:
 def _above_noise(a: Tensor, s: Tensor, rtol: Operand) -> Tensor:
     if rtol is None:
         rtol = cast(larger(*a.dims[-2:]), s.dtype) * float(dtypes.float_limits(s.dtype).eps)
-    return s > s[..., :1] * shapes.expand_dims(base.as_tensor(rtol, s.dtype), -1)
+    return s > shapes.pad_axis(s, s.n_dim - 1, 0, 1).max(-1, keepdims=True) * shapes.expand_dims(
+        base.as_tensor(rtol, s.dtype), -1
+    )
 
 
 def matrix_rank(a: Operand, *, rtol: Operand = None) -> Tensor:
     """How many singular values exceed `rtol` times the largest; by default, their rounding error."""
-    a = floating(a)
+    a = cast(a, dtypes.accumulator(floating(a).dtype))
     return _above_noise(a, svdvals(a), rtol).sum(-1)
 
 
@@ -239,9 +242,12 @@ def pinv(a: Operand, *, rtol: Operand = None) -> Tensor:
     )
 
 
-def lstsq(a: Operand, b: Operand, *, rtol: Operand = None) -> Tensor:
-    """The shortest x that brings `a @ x` closest to `b`. It is the first of NumPy's four results."""
-    return matmul(pinv(a, rtol=rtol), b)
+def lstsq(a: Operand, b: Operand, rcond: Operand = None) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The shortest x that brings `a @ x` closest to `b`; each column's squared error; the rank; the singular values."""
+    x = matmul(pinv(a, rtol=rcond), b)
+    errors = matmul(a, x) - b
+    squares = (errors * errors).sum(-1, keepdims=True) if base.as_tensor(b).n_dim == 1 else (errors * errors).sum(-2)
+    return x, squares, matrix_rank(a, rtol=rcond), svdvals(a)
 
 
 def matrix_power(a: Operand, n: int) -> Tensor:
