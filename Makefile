@@ -7,8 +7,17 @@ BIN := .venv/bin
 demo: .venv/demo-installed
 	$(BIN)/python examples/digits/run.py
 
+# Two workers share the cores, so their libraries' idle threads must not spin.
+PYTEST := OPENBLAS_NUM_THREADS=1 OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest -q -n 2 --dist worksteal
+# These run long enough, or depend enough on rounding, to need XLA's real machine code. The rest mostly wait for it.
+OPTIMIZED := tests/backends/test_large.py tests/compiler/test_long_sums.py tests/examples \
+	tests/layers/test_normalization.py tests/ops/test_edges.py tests/training/test_same_everywhere.py
+QUICK_XLA := --xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true
+
 test: lint
-	$(BIN)/pytest -q -n 2 --dist worksteal
+	$(BIN)/python -m compileall -q nnwrap
+	XLA_FLAGS="$(QUICK_XLA)" $(PYTEST) $(addprefix --ignore=,$(OPTIMIZED))
+	$(PYTEST) $(OPTIMIZED)
 
 test-downloads: .venv/all-installed
 	$(BIN)/pip install -q -e ".[downloads]"

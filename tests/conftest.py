@@ -1,5 +1,6 @@
 """Fixtures for all tests. Every backend must be installed: a missing one fails."""
 
+import gc
 import os
 
 import numpy as np
@@ -39,3 +40,9 @@ def model_file(tmp_path):
         return path
 
     return write
+
+
+def pytest_collection_finish():
+    """Building graphs triggers many collections, each of which would walk the frameworks' millions of objects."""
+    gc.freeze()
+    gc.set_threshold(20_000)

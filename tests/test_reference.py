@@ -51,7 +51,8 @@ def test_every_public_name_has_an_entry(entries):
 
 def test_every_function_has_its_signature_and_docstring_as_written(entries):
     functions = {path: item for path, item in offered(nn, "nnwrap") if inspect.isfunction(item) and path in entries}
-    assert {f"nnwrap.ops.{name}" for name in nn.ops.__all__} <= set(functions)
+    assert {f"nnwrap.ops.{name}" for name in nn.ops.__all__} - set(functions) == {"nnwrap.ops.fft", "nnwrap.ops.linalg"}
+    assert {"nnwrap.ops.fft.stft", "nnwrap.ops.linalg.solve"} <= set(functions)
     for path, function in functions.items():
         assert entries[path].startswith(f"{path}(")
         assert all(name in entries[path] for name in inspect.signature(function).parameters), path

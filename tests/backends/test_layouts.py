@@ -41,6 +41,9 @@ CASES = {
     "cross-entropy": (lambda x: CROSS_ENTROPY(x, ops.constant(LABELS)), ROWS),
     "take_along_axis": (lambda x: ops.take_along_axis(x, LABELS), ROWS),
     "lstm": (lambda *inputs: list(LSTM.apply(*inputs)[:3]), (3, 2, 4), (4, 8), (8,), (2, 8), (2, 2), (2, 2)),
+    "special": (lambda x: [ops.erfc(x), ops.erfinv(ops.tanh(x) / 2), ops.lgamma(x * x + 1), ops.cumprod(x, 1)], (2, 3)),
+    "real fft": (lambda x, y: [*ops.fft.rfft(x), ops.fft.irfft((x, y))], ROWS, ROWS),
+    "recompute": (ops.recompute(lambda x, y: ops.sin(x * y)), ROWS, ROWS),
     "adam": (adam, ROWS, ROWS, ROWS, ROWS),
     "in_range": (lambda a, b: [ops.cast(in_range(a, b / n, by_norm=True), a.dtype) for n in (0, 1)], ROWS, (130, 130)),
 }

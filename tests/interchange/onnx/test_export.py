@@ -12,6 +12,7 @@ from nnwrap.errors import BackendError
 from nnwrap.graph import nested
 from nnwrap.graph.tensor import OPS
 from nnwrap.interchange import exporting
+from nnwrap.ops.linalg.factorizations import FACTORIZATIONS
 from nnwrap.ops.random import key_of
 from tests.interchange.helpers import assert_close, exported, network, runtime, shaken
 
@@ -85,11 +86,11 @@ def test_a_custom_layer_exports(name, dtype, rng, tmp_path):
             assert_close(a.astype(float), b.astype(float), 1e-4 if dtype == "float32" else 1e-10)
 
 
-def test_every_primitive_has_a_kernel():
+def test_every_primitive_but_the_factorizations_has_a_kernel():
     never_lowered = {"identity", "stop_gradient", "by_mode", "with_update", "check", "guard", "copy"}
     never_lowered |= {"all_reduce", "multiply_add", "divide_add"}
     primitives = {name for name, op in OPS.items() if not op.decompose}
-    assert primitives - never_lowered - onnx_kernels.KERNELS.keys() == {"scan"}
+    assert primitives - never_lowered - onnx_kernels.KERNELS.keys() == {"scan", *(op.name for op in FACTORIZATIONS)}
 
 
 def test_a_bfloat16_model(rng, tmp_path):
