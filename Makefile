@@ -1,6 +1,8 @@
 # Each target installs what it needs into .venv first.
 PYTHON ?= python3
 BIN := .venv/bin
+# Bytecode is written on first import, which takes far less than compiling all that is installed.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-downloads lint docs bench
 
@@ -15,7 +17,6 @@ OPTIMIZED := tests/backends/test_large.py tests/compiler/test_long_sums.py tests
 QUICK_XLA := --xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true
 
 test: lint
-	$(BIN)/python -m compileall -q nnwrap
 	XLA_FLAGS="$(QUICK_XLA)" $(PYTEST) $(addprefix --ignore=,$(OPTIMIZED))
 	$(PYTEST) $(OPTIMIZED)
 
@@ -44,5 +45,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/all-installed: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install -q -e ".[tensorflow,jax,torch,onnx,onnxruntime,tensorboard,plot,examples,dev]"
+	$(BIN)/pip install -q --no-compile -e ".[tensorflow,jax,torch,onnx,onnxruntime,tensorboard,plot,examples,dev]"
 	touch $@

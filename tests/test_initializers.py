@@ -100,3 +100,8 @@ def test_a_layers_defaults_are_xavier_and_zero():
     nn.layers.Dense(200, scope="d")(nn.Input((None, 300)))
     values = nn.Session("numpy", 0).get_values()
     assert values["d/weight"].std() == pytest.approx(math.sqrt(2 / 500), rel=0.01) and not values["d/bias"].any()
+
+
+def test_a_constant_that_is_a_mapping_is_refused():
+    with pytest.raises(nn.Error, match="expected numbers"):
+        nn.initializers.ConstantInitializer({"a": "b"}).sample((1,), 0, "x", "float32")

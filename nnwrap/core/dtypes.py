@@ -1,6 +1,7 @@
 """The dtypes that every backend supports, how they combine, and casts that lose nothing."""
 
 import re
+from collections.abc import Mapping, Set
 from decimal import Decimal
 from functools import cache
 from numbers import Real
@@ -88,7 +89,7 @@ def _unboxed(objects: Array) -> Array:
     values = objects.ravel().tolist()
     if not all(issubclass(kind, Real | Decimal | np.bool_) for kind in set(map(type, values))):
         first = next(i for i, value in enumerate(values) if not isinstance(value, Real | Decimal | np.bool_))
-        if hasattr(values[first], "__len__") and not isinstance(values[first], str | bytes):
+        if hasattr(values[first], "__len__") and not isinstance(values[first], str | bytes | Mapping | Set):
             return as_numbers(objects.tolist())
         raise Error(f"expected numbers, got {values[first]!r:.40}{_position(first, objects.shape)}")
     array = np.array(values)

@@ -42,6 +42,8 @@ CASES = {
     "take_along_axis": (lambda x: ops.take_along_axis(x, LABELS), ROWS),
     "lstm": (lambda *inputs: list(LSTM.apply(*inputs)[:3]), (3, 2, 4), (4, 8), (8,), (2, 8), (2, 2), (2, 2)),
     "special": (lambda x: [ops.erfc(x), ops.erfinv(ops.tanh(x) / 2), ops.lgamma(x * x + 1), ops.cumprod(x, 1)], (2, 3)),
+    "angles": (lambda a, b: [ops.tan(a / 4), ops.atan2(a, b), ops.hypot(a, b), ops.round(a) * b], ROWS, ROWS),
+    "logarithms": (lambda x: [ops.log2(x * x + 1), ops.log10(x * x + 1)], ROWS),
     "real fft": (lambda x, y: [*ops.fft.rfft(x), ops.fft.irfft((x, y))], ROWS, ROWS),
     "recompute": (ops.recompute(lambda x, y: ops.sin(x * y)), ROWS, ROWS),
     "adam": (adam, ROWS, ROWS, ROWS, ROWS),

@@ -23,7 +23,8 @@ def test_fit_on_tensorflow(tmp_path):
 
 @pytest.mark.parametrize("name", ["jax", "torch", "numpy"])
 def test_fit_on_the_other_backends(name, tmp_path):
-    code = f"from tests.native.keras_fit import fits_like_a_network as run; run({str(tmp_path)!r})"
+    without_tensorflow = "import sys; sys.modules['tensorflow'] = None"
+    code = f"{without_tensorflow}; from tests.native.keras_fit import fits_like_a_network as f; f({str(tmp_path)!r})"
     subprocess.run([sys.executable, "-c", code], env=os.environ | {"KERAS_BACKEND": name}, check=True)
 
 

@@ -62,7 +62,7 @@ def _pool(reduce: Kernel, start: float) -> Callable[..., Kernel]:
 _max_pool, _sum_pool = _pool(lax.max, -np.inf), _pool(lax.add, 0)
 _SAME_NAME = (
     "add subtract multiply divide floor_divide power maximum minimum negative abs sqrt exp expm1 log log1p sin "
-    "cos atan tanh floor equal less less_equal logical_and logical_or logical_not where copy"
+    "cos atan atan2 round tanh floor equal less less_equal logical_and logical_or logical_not where copy"
 )
 KERNELS: dict[str, Factory] = {
     **{name: direct(getattr(jnp, name)) for name in _SAME_NAME.split()},

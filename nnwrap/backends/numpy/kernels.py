@@ -176,10 +176,11 @@ def _adam(step: Step, beta1: float, beta2: float, epsilon: float, decay: float) 
 
 _SAME_NAME = (
     "add subtract multiply divide floor_divide power maximum minimum negative abs sqrt exp expm1 log log1p sin "
-    "cos atan tanh floor equal less less_equal logical_and logical_or logical_not"
+    "cos atan atan2 log2 log10 tanh floor equal less less_equal logical_and logical_or logical_not"
 )
 KERNELS: dict[str, Factory] = {
     **{name: _ufunc(getattr(np, name)) for name in _SAME_NAME.split()},
+    "round": _ufunc(np.rint),
     "modulo": _ufunc(np.mod),
     "xor": _ufunc(np.bitwise_xor),
     "shift_right": lambda step, bits: lambda x: (x.view(np.uint64) >> bits).view(np.int64),

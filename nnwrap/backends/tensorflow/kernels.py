@@ -147,8 +147,8 @@ def _parts(z: tf.Tensor) -> tuple[tf.Tensor, ...]:
 
 
 _SAME_NAME = (
-    "add subtract multiply abs sqrt exp expm1 log log1p sin cos atan tanh erf erfc erfinv lgamma floor equal "
-    "less less_equal logical_and logical_or logical_not"
+    "add subtract multiply abs sqrt exp expm1 log log1p sin cos atan atan2 round tanh erf erfc erfinv lgamma floor "
+    "equal less less_equal logical_and logical_or logical_not"
 )
 KERNELS: dict[str, Factory] = {
     **{name: direct(getattr(tf.math, name)) for name in _SAME_NAME.split()},

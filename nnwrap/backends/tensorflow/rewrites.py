@@ -12,14 +12,14 @@ from nnwrap.compiler.target import Device
 from nnwrap.graph import Node, Op, Tensor
 from nnwrap.graph.dims import is_open
 from nnwrap.ops.convolution import CONV, CONV_FILTER, CONV_INPUT, UNPADDED, without_padding
-from nnwrap.ops.linalg.factorizations import EIGH, SVD
+from nnwrap.ops.linalg.factorizations import EIGH, QR, SVD
 
 _unstrided = unstriding(FEW_CHANNELS)
 
 
 def runs_outside_xla(step: Step | Node) -> bool:
     """Whether on a CPU TensorFlow's own kernel is faster than XLA's, as for a large, plain convolution."""
-    if step.op in (EIGH, SVD):  # XLA's Jacobi sweeps take 20 to 100 times as long
+    if step.op in (QR, EIGH, SVD):  # XLA's take 10 to 100 times as long
         return True
     is_convolution = step.op in (CONV, CONV_INPUT, CONV_FILTER)
     plain = is_convolution and (step.attrs["groups"], step.attrs["dilation"]) == (1, (1, 1))

@@ -102,8 +102,9 @@ def _pad(step: Step, padding: Sequence[tuple[int, int]], value: float) -> Kernel
 
 
 _SAME_NAME = (
-    "add subtract multiply divide floor_divide maximum minimum negative abs sqrt exp expm1 log log1p sin cos "
-    "atan tanh erf erfc erfinv lgamma floor less less_equal logical_and logical_or logical_not relu sigmoid"
+    "add subtract multiply divide floor_divide maximum minimum negative abs sqrt exp expm1 log log1p sin cos tan "
+    "atan atan2 hypot log2 log10 round tanh erf erfc erfinv lgamma floor less less_equal logical_and logical_or "
+    "logical_not relu sigmoid"
 )
 _RENAMED = {"modulo": "remainder", "power": "pow", "equal": "eq", "xor": "bitwise_xor"}
 KERNELS: dict[str, Factory] = {

@@ -8,7 +8,7 @@ from nnwrap.core import dtypes
 from nnwrap.graph import Tensor
 from nnwrap.ops import arithmetic, base
 from nnwrap.ops.activations import sigmoid, softplus
-from nnwrap.ops.arithmetic import exp, floats, floor, log, log1p, maximum, minimum, sqrt
+from nnwrap.ops.arithmetic import exp, float_function, floats, floor, log, log1p, maximum, minimum, sqrt
 from nnwrap.ops.arrays.precision import comparable
 from nnwrap.ops.base import Operand, as_tensor, cast, floating, stop_gradient, widened
 from nnwrap.ops.logic import boolean, equal, is_finite, is_nan, not_equal, where
@@ -58,23 +58,20 @@ def exp2(x: Operand) -> Tensor:
     return 2 ** floating(x)
 
 
-def _logarithm(x: Operand, radix: int) -> Tensor:
+def _logarithm(x: Tensor, radix: int) -> Tensor:
     """Whole powers of the radix give whole results, so that rounding them up or down is safe."""
-    x = floating(x)
     rough = log(cast(x, "float64")) / math.log(radix)
-    whole = round(rough)
-    is_power = is_finite(whole) & equal(cast(radix**whole, x.dtype), x)
-    return cast(rough + stop_gradient(where(is_power, whole - rough, 0)), x.dtype)
+    if x.dtype != "float64":  # rounding to a narrower dtype sees to that
+        return cast(rough, x.dtype)
+    return where(equal(radix ** round(rough), x), round(rough), rough)
 
 
-def log2(x: Operand) -> Tensor:
-    """The logarithm to base 2."""
-    return _logarithm(x, 2)
-
-
-def log10(x: Operand) -> Tensor:
-    """The logarithm to base 10."""
-    return _logarithm(x, 10)
+log2 = float_function(
+    "log2", "The logarithm to base 2.", lambda g, y, x: g / x / math.log(2), lambda x: _logarithm(x, 2)
+)
+log10 = float_function(
+    "log10", "The logarithm to base 10.", lambda g, y, x: g / x / math.log(10), lambda x: _logarithm(x, 10)
+)
 
 
 def _gap(a: Tensor, b: Tensor) -> Tensor:
@@ -127,11 +124,14 @@ def trunc(x: Operand) -> Tensor:
     return where(x < 0, ceil(x), floor(x)) if x.dtype in dtypes.FLOATS else x
 
 
-def _nearest(x: Tensor) -> Tensor:
+def _to_even(x: Tensor) -> Tensor:
     size = abs(x)
     low = floor(size)
     is_odd = not_equal(floor(low * 0.5) * 2, low)
-    return stop_gradient(copysign(low + ((size - low > 0.5) | (equal(size - low, 0.5) & is_odd)), x))
+    return copysign(low + ((size - low > 0.5) | (equal(size - low, 0.5) & is_odd)), x)
+
+
+_nearest = arithmetic.elementwise("round", base.no_gradient, _to_even)
 
 
 def round(x: Operand, decimals: int = 0) -> Tensor:
@@ -144,11 +144,21 @@ def round(x: Operand, decimals: int = 0) -> Tensor:
     return widened(lambda x: _nearest(x * scale) / scale if decimals else _nearest(x), x)
 
 
+def _clip_gradient(g: Tensor, y: Tensor, x: Tensor, low: Tensor, high: Tensor) -> list[Tensor]:
+    inside, on_top = equal(y, x), equal(y, high)
+    return [where(inside, g, 0), where(inside | on_top, 0, g), where(on_top & ~inside, g, 0)]
+
+
+_CLIP = arithmetic.elementwise("clip", _clip_gradient, lambda x, low, high: minimum(maximum(x, low), high))
+
+
 def clip(x: Operand, min: Operand = None, max: Operand = None) -> Tensor:
     """Keep values between two bounds, either of which may be None. The gradient at a bound is 1."""
     y = as_tensor(x)
-    y = y if min is None else where((y >= min) | is_nan(y), y, min)
-    return y if max is None else where((y <= max) | is_nan(y), y, max)
+    if base.promoted(y, *(bound for bound in (min, max) if bound is not None))[0].dtype in dtypes.FLOATS:
+        return _CLIP(*floats(y, -math.inf if min is None else min, math.inf if max is None else max))
+    y = y if min is None else maximum(y, min)
+    return y if max is None else minimum(y, max)
 
 
 def signbit(x: Operand) -> Tensor:

@@ -11,9 +11,9 @@ from nnwrap.ops.logic import equal, where
 _SQUARE_FITS = 1e9  # beyond this, 1 + x * x is x * x in any dtype
 
 
-def tan(x: Operand) -> Tensor:
-    """The tangent."""
-    return widened(lambda x: sin(x) / cos(x), x)
+tan = float_function(
+    "tan", "The tangent.", lambda g, y, x: g * (1 + y * y), lambda x: widened(lambda x: sin(x) / cos(x), x)
+)
 
 
 def _cosine_of_arc(x: Tensor) -> Tensor:
