@@ -80,3 +80,7 @@ def test_docstrings_stay_text():
     rendered = markdown.markdown(HOOK["escaped"](prose))
     assert words(rendered) == " ".join(prose.replace("`", "").split())
     assert re.findall(r"<(\w+)", rendered) == ["p", "code", "pre", "code"]
+
+
+def test_help_shows_a_components_arguments():
+    assert str(inspect.signature(nn.layers.Dense)).startswith("(n_nodes, initializers=None, with_bias=True, *, ")

@@ -38,6 +38,19 @@ def _key(kind: str, name: str) -> tuple[str, str]:
     return kind, folded if kind in NODES else folded.removesuffix(kind)
 
 
+class _ArgumentsAsSignature:
+    """Has `help` and editors show a component class's arguments, where they would show (*args, **kwargs)."""
+
+    def __get__(self, instance: object, owner: type["Component"]) -> inspect.Signature | None:
+        if instance is not None:  # a layer is called on its inputs
+            return None
+        kinds = {True: inspect.Parameter.POSITIONAL_OR_KEYWORD, False: inspect.Parameter.KEYWORD_ONLY}
+        parameters = [
+            inspect.Parameter(name, kinds[x.positional], default=x.default) for name, x in owner.fields().items()
+        ]
+        return inspect.Signature(parameters, __validate_parameters__=False)
+
+
 @dataclass_transform(eq_default=False)
 class Component:
     """The base of layers, costs, optimizers and the like. Annotated class attributes are its arguments."""
@@ -45,6 +58,7 @@ class Component:
     kind: ClassVar[str]
     _names: ClassVar[tuple[str, ...]]
     config_keys: ClassVar[tuple[str, ...]] = ("typename", "args", "module")
+    __signature__ = _ArgumentsAsSignature()
 
     def __init_subclass__(cls, abstract: bool = False, aliases: tuple[str, ...] = ()) -> None:
         if cls.module() != BUILT_IN and "__init__" in vars(cls):

@@ -103,8 +103,8 @@ for name in ("atan2", "arctan2", "hypot", "logaddexp", "copysign", "fmax", "fmin
     same(name, real(2, 3), real(3))
 for name in ("ceil", "trunc", "round", "signbit"):
     same(name, [-2.5, -1.5, -0.25, 0.5, 1.0, 1.5, 2.75], order=0)
-for name in ("isnan", "isinf", "isfinite"):
-    same(name, [np.nan, -np.inf, 1.0])
+for name in ("isnan", "isinf", "isfinite", "isposinf", "isneginf"):
+    same(name, [np.nan, -np.inf, np.inf, 1.0])
 for name in ("bitwise_and", "bitwise_or", "bitwise_xor"):
     same(name, *INTEGERS)
 for name in ("bitwise_left_shift", "bitwise_right_shift"):
@@ -125,6 +125,12 @@ same("nan_to_num", [np.nan, np.inf, -np.inf, 1.0], nan=2, posinf=3, neginf=-4, o
 same("isclose", [1.0, 1, np.inf, np.nan, 1], [1.0, 1.5, np.inf, np.nan, np.inf], equal_nan=True)
 same("logical_xor", flags(4), [True, True, False, False])
 add("nextafter", lambda a, b: ops.sign(ops.nextafter(a, b) - a), lambda a, b: np.sign(b - a), real(4), real(4), order=0)
+for name in ("relu6", "hard_tanh", "hard_sigmoid", "hard_silu", "softsign", "celu", "glu"):
+    native = getattr(torch.nn.functional, name.replace("_", "").replace("silu", "swish"))
+    add(name, None, lambda x, f=native: f(torch.tensor(x)).numpy(),
+        [[-4.0, -1.5, 0.5, 7], [0.25, 2, -0.75, 3.5]], order=1)
+same("logaddexp2", real(3), real(3), order=1)
+same("ldexp", real(3), [-2, 0, 3], order=1)
 add("rsqrt", None, lambda x: x**-0.5, positive(3))
 add("log_sigmoid", None, scipy.special.log_expit, real(4))
 
@@ -220,6 +226,8 @@ for kind, empty in {"max": -np.inf, "min": np.inf, "mean": 0}.items():
     function, reference = getattr(ops, f"segment_{kind}"), by_segment(getattr(np, kind), empty)
     add(f"segment_{kind}", lambda x, i, f=function: f(x, i, 4), reference, real(6, 2), [3, 0, 1, 3, 2, 3], order=1)
     add(f"segment_{kind} with gaps", lambda x, i, f=function: f(x, i, 4), reference, [1, np.nan, 2], [0, 3, 3], order=0)
+add("segment_prod", lambda x, i: ops.segment_prod(x, i, 4), by_segment(np.prod, 1),
+    [[1.5, 0], [-2, 0.5], [0, 0], [-1, -3], [0, 2]], [0, 0, 3, 0, 3], order=1)
 both("index by two", lambda xp, x, i, j: [x[i, j], x[:, i, j], x[i, :, j], x[i[:, None], 0, j], x[None, i, ..., j]],
      real(3, 3, 3), [2, 0], [1, 1], order=1)
 

@@ -91,6 +91,17 @@ def logaddexp(a: Operand, b: Operand) -> Tensor:
     return _LOGADDEXP(*floats(a, b))
 
 
+def logaddexp2(a: Operand, b: Operand) -> Tensor:
+    """log2(2 ** a + 2 ** b), without overflow."""
+    a, b = floats(a, b)
+    return logaddexp(a * math.log(2), b * math.log(2)) / math.log(2)
+
+
+def ldexp(x: Operand, exponent: Operand) -> Tensor:
+    """x * 2 ** exponent."""
+    return cast(cast(x, "float64") * exp2(cast(exponent, "float64")), floating(x).dtype)
+
+
 def log_sigmoid(x: Operand) -> Tensor:
     """log(sigmoid(x)), without underflow."""
     return -softplus(-floating(x))
@@ -223,6 +234,16 @@ def isfinite(x: Operand) -> Tensor:
 def isinf(x: Operand) -> Tensor:
     """Where `x` is infinite."""
     return ~is_finite(x) & ~is_nan(x)
+
+
+def isposinf(x: Operand) -> Tensor:
+    """Where `x` is +inf."""
+    return equal(floating(x), math.inf)
+
+
+def isneginf(x: Operand) -> Tensor:
+    """Where `x` is -inf."""
+    return equal(floating(x), -math.inf)
 
 
 def isclose(a: Operand, b: Operand, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Tensor:

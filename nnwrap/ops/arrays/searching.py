@@ -1,6 +1,5 @@
-"""Finding positions, reading and writing at them, and reducing the rows that share one."""
+"""Finding and counting positions, and reading and writing at them."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,17 +9,16 @@ from nnwrap.errors import ShapeError
 from nnwrap.graph import Dims, Op, Size, Tensor
 from nnwrap.graph.dims import larger, product
 from nnwrap.ops import base, shapes
-from nnwrap.ops.arithmetic import maximum, minimum
+from nnwrap.ops.arithmetic import minimum
 from nnwrap.ops.arrays.creation import linspace
 from nnwrap.ops.arrays.manipulation import flat_or_along, ravel
 from nnwrap.ops.arrays.precision import comparable
-from nnwrap.ops.base import Operand, as_tensor, cast, reshaped
+from nnwrap.ops.base import Operand, as_tensor, cast
 from nnwrap.ops.checks import checked, checked_index
-from nnwrap.ops.indexing import TAKE, batched_put, gather, put_axes, put_spec, sort
+from nnwrap.ops.indexing import TAKE, gather, sort
 from nnwrap.ops.logic import equal, is_nan, where
 from nnwrap.ops.loops import scan
-from nnwrap.ops.reductions import reversed_order
-from nnwrap.ops.scatter import fits, fitted, scatter_update, segment_sum
+from nnwrap.ops.scatter import fitted, scatter_update, segment_sum
 
 _MOST_HALVINGS = 40  # enough for any table whose size is not known yet
 
@@ -152,42 +150,3 @@ def slice_update(x: Operand, starts: Operand, update: Operand) -> Tensor:
         return scatter_update(outer, places, written(TAKE(outer, places, axis=axis), spans[1:]), axis)
 
     return written(x, _block(x, starts, update.dims))
-
-
-def _largest_gradient(g: Tensor, y: Tensor, table: Tensor, index: Tensor, rows: Tensor) -> list[Tensor | None]:
-    wins = equal(rows, TAKE(y, index, axis=0))
-    ties = segment_sum(cast(wins, g.dtype), index, y.dims[0])
-    return [None, None, where(wins, TAKE(g / maximum(ties, 1), index, axis=0), 0)]
-
-
-# Each row of a constant table, raised to the largest of the rows at its index. Those hold no NaN.
-PUT_MAX = Op("put_max", put_spec, _largest_gradient, axes=put_axes, batched=batched_put)
-
-
-def segment_max(x: Operand, segment_ids: Operand, n_segments: Size) -> Tensor:
-    """The largest of the rows of `x` that have each id. An id that none has gives -inf, or the lowest integer."""
-    [x], ids = base.promoted(x, least="int32"), checked_index(segment_ids, n_segments, "the segment's id")
-    if not fits(ids.dims, x.dims[: ids.n_dim]):
-        raise ShapeError(f"a segment reduction needs one id for each row, got ids {ids.shape} for shape {x.shape}")
-    row, is_float = x.dims[ids.n_dim :], x.dtype in dtypes.FLOATS
-    lowest = -math.inf if is_float else np.iinfo(x.dtype).min
-    rows = cast(reshaped(where(is_nan(x), lowest, x), (product(ids.dims), *row)), dtypes.accumulator(x.dtype))
-    y = cast(PUT_MAX(base.full((n_segments, *row), lowest, rows.dtype), ravel(ids), rows), x.dtype)
-    return where(segment_sum(is_nan(x), ids, n_segments) > 0, math.nan, y) if is_float else y
-
-
-def segment_min(x: Operand, segment_ids: Operand, n_segments: Size) -> Tensor:
-    """The smallest of the rows of `x` that have each id. An id that none has gives inf, or the highest integer."""
-    [x] = base.promoted(x, least="int32")
-    return cast(reversed_order(segment_max(cast(reversed_order(x), x.dtype), segment_ids, n_segments)), x.dtype)
-
-
-def segment_mean(x: Operand, segment_ids: Operand, n_segments: Size) -> Tensor:
-    """The mean of the rows of `x` that have each id. An id that none has gives 0."""
-    counts = maximum(bincount(segment_ids, None, n_segments), 1)
-
-    def mean(x: Tensor) -> Tensor:
-        totals = segment_sum(x, segment_ids, n_segments)
-        return totals / reshaped(counts, (n_segments, *[1] * (totals.n_dim - 1)))
-
-    return base.widened(mean, x)

@@ -6,7 +6,7 @@ from nnwrap import ops
 from nnwrap.graph import Node, Op, Size, Tensor
 from nnwrap.graph.dims import is_open
 from nnwrap.ops import base, random, shapes
-from nnwrap.ops.arrays.searching import PUT_MAX
+from nnwrap.ops.arrays.segments import PUT_MAX
 from nnwrap.ops.indexing import PUT_ADD, TAKE
 from nnwrap.ops.scatter import PUT
 from nnwrap.transforms.padding.bucket import Bucket, along, repeats_along, resized
