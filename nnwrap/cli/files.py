@@ -2,8 +2,8 @@
 
 import argparse
 import json
-from collections.abc import Sequence
 
+from nnwrap.cli.printing import print_line, print_table
 from nnwrap.storage import diff_files, inspect_file
 from nnwrap.storage.reports import DiffReport, FileReport
 
@@ -61,16 +61,16 @@ def _diff(args: argparse.Namespace) -> int:
 def _print_file(report: FileReport) -> None:
     for name, value in [*report["tags"].items(), *report["state"].items()]:
         text = str(value)
-        _print_line(f"{name}: {text if len(text) <= 80 else text[:77] + '...'}")
-    _print_line(f"definition: {'none' if report['definition'] is None else 'stored'}")
+        print_line(f"{name}: {text if len(text) <= 80 else text[:77] + '...'}")
+    print_line(f"definition: {'none' if report['definition'] is None else 'stored'}")
     columns = ["shape", "dtype", "min", "max", "mean", "std", "nan", "inf", "checksum"]
     for part, rows in (("parameters", report["parameters"]), ("optimizer", report["optimizer"])):
         if rows:
-            _print_line("")
-            _print_table([part, *columns], [[name, *map(row.get, columns)] for name, row in rows.items()])
-            _print_line(f"arrays: {len(rows):,}, values: {sum(row['size'] for row in rows.values()):,}")
+            print_line("")
+            print_table([part, *columns], [[name, *map(row.get, columns)] for name, row in rows.items()])
+            print_line(f"arrays: {len(rows):,}, values: {sum(row['size'] for row in rows.values()):,}")
     for path, fault in report["faults"].items():
-        _print_line(f"DAMAGED: {path} {fault}")
+        print_line(f"DAMAGED: {path} {fault}")
 
 
 def _print_diff(report: DiffReport) -> None:
@@ -79,13 +79,13 @@ def _print_diff(report: DiffReport) -> None:
         for name, change in report["changed"].items()
     ]
     if rows:
-        _print_table(["changed", "shape", "dtype", "max difference"], rows)
+        print_table(["changed", "shape", "dtype", "max difference"], rows)
     for side, names in (("first", report["only_in_first"]), ("second", report["only_in_second"])):
         for name in names:
-            _print_line(f"only in the {side}: {name}")
+            print_line(f"only in the {side}: {name}")
     if report["metadata"]:
-        _print_line(f"metadata that differs: {', '.join(report['metadata'])}")
-    _print_line(f"{'same' if report['same'] else 'different'}: {report['identical']} identical, {len(rows)} changed")
+        print_line(f"metadata that differs: {', '.join(report['metadata'])}")
+    print_line(f"{'same' if report['same'] else 'different'}: {report['identical']} identical, {len(rows)} changed")
 
 
 def _pair(first: object, second: object) -> str:
@@ -95,28 +95,3 @@ def _pair(first: object, second: object) -> str:
 def _print_json(report: FileReport | DiffReport) -> None:
     # Strict JSON has no NaN or Infinity, so they become strings.
     print(json.dumps(json.loads(json.dumps(report), parse_constant=str), indent=2))
-
-
-def _print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-    """Aligned columns that are never cut or wrapped, so that each name can be copied or searched for."""
-    from rich.cells import cell_len, set_cell_size  # counts wide characters as two
-
-    lines = [[_cell(value) for value in row] for row in [header, *rows]]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        print("  ".join(map(set_cell_size, line, widths)).rstrip())
-
-
-def _cell(value: object) -> str:
-    if value is None:
-        return "-"
-    return f"{value:.4g}" if isinstance(value, float) else _escaped(str(value))
-
-
-def _print_line(text: str) -> None:
-    print(_escaped(text))
-
-
-def _escaped(text: str) -> str:
-    """Text from a file must not drive the terminal."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
