@@ -44,7 +44,16 @@ from nnwrap.ops.random import NormalRandom, UniformRandom
 from nnwrap.optimizers import Optimizer
 from nnwrap.parameters.listing import count_parameters, list_variables
 from nnwrap.regularizers import Regularizer
-from nnwrap.reporting import SummaryWriter, TensorBoard, code_labels, plot_curves, plot_model
+from nnwrap.reporting import (
+    SummaryWriter,
+    TensorBoard,
+    code_labels,
+    compare_runs,
+    plot_confusion,
+    plot_curves,
+    plot_model,
+    plot_runs,
+)
 from nnwrap.reporting.profiling import profile
 from nnwrap.session import Session, get_session
 from nnwrap.storage import Saver, load_parameters, read_metadata, save_parameters
@@ -90,6 +99,7 @@ __all__ = [
     "VariableScope",
     "__version__",
     "code_labels",
+    "compare_runs",
     "constraints",
     "costs",
     "count_parameters",
@@ -131,8 +141,10 @@ __all__ = [
     "ops",
     "optimizers",
     "parameters",
+    "plot_confusion",
     "plot_curves",
     "plot_model",
+    "plot_runs",
     "profile",
     "pruning",
     "read_metadata",
