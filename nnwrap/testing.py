@@ -19,6 +19,7 @@ from nnwrap.layers import Layer
 from nnwrap.models import Graph
 from nnwrap.native.description import described
 from nnwrap.native.inputs import inputs_for, per_input
+from nnwrap.ops.base import or_zeros
 from nnwrap.ops.random import RUN_KEY, STEP_KEY
 from nnwrap.session import Session
 from nnwrap.training import Network, load
@@ -103,7 +104,7 @@ def _checked_gradients(built: _Built, backend: str, training: bool) -> list[Tens
         return []
     terms = [ops.reduce_sum(y * rng.normal(size=value.shape)) for y, value in zip(floats, values, strict=False)]
     total = sum(terms[1:], terms[0])
-    gradients = [ops.zeros_like(x) if g is None else g for x, g in zip(wrt, ops.gradients(total, wrt), strict=True)]
+    gradients = or_zeros(ops.gradients(total, wrt), wrt)
     for x, gradient in zip(wrt, built.run(backend, gradients, training), strict=False):
         direction = rng.normal(size=gradient.shape)
         low, high = (built.run(backend, [total], training, {x: point[x] + h * direction})[0] for h in (-_STEP, _STEP))
@@ -126,7 +127,7 @@ def _check_native(built: _Built, judge: str, forms: Sequence[str], training: boo
     seeds = {i: rng.normal(size=values[i].shape).astype(values[i].dtype) for i in floats}
     total = sum((ops.reduce_sum(floats[i] * seeds[i]) for i in floats), ops.constant(0.0))
     wrt = [*(x for x in built.feeds if x.dtype in dtypes.FLOATS), *net.get_parameters_to_train()]
-    slopes = [ops.zeros_like(x) if g is None else g for x, g in zip(wrt, ops.gradients(total, wrt), strict=True)]
+    slopes = or_zeros(ops.gradients(total, wrt), wrt)
     expected = built.run(judge, built.outputs + slopes, training, keys)
     feeds = [dtypes.convert(value, x.dtype) for x, value in built.feeds.items()]
     for form in forms:

@@ -45,10 +45,15 @@ def checked_call(step: Step, kernel: Kernel, *values: object) -> object:
     return result
 
 
+def native_dtype_name(dtype: object) -> str:
+    """The name of any framework's dtype, such as "float32"."""
+    return str(getattr(dtype, "name", dtype)).removeprefix("torch.")
+
+
 def _check_result(step: Step, result: object, promised: Tensor) -> None:
     if not (hasattr(result, "dtype") and hasattr(result, "shape")):
         raise ShapeError(f"the kernel of {step.op.name!r} must return one tensor, got {type(result).__name__}")
-    dtype = str(getattr(result.dtype, "name", result.dtype)).removeprefix("torch.")
+    dtype = native_dtype_name(result.dtype)
     if (tuple(result.shape), dtype) != promised.spec:
         raise ShapeError(
             f"the kernel of {step.op.name!r} gave shape {tuple(result.shape)} and dtype {dtype}, but its shape "

@@ -9,12 +9,8 @@ from nnwrap.core.fields import Count, check_keys, read
 from nnwrap.errors import ShapeError
 from nnwrap.graph import Operation, Tensor, Variable
 from nnwrap.memory.fields import Fields, checked_field, field_tables
+from nnwrap.ops.base import with_trailing_axes
 from nnwrap.ops.updates import as_selection
-
-
-def _expand_mask(mask: Tensor, x: Tensor) -> Tensor:
-    """`mask` with trailing axes of size 1, so that it broadcasts against `x`."""
-    return ops.reshape(mask, mask.dims + (1,) * (x.n_dim - mask.n_dim))
 
 
 class EpisodeMemory:
@@ -58,7 +54,7 @@ class EpisodeMemory:
         for key, table in self.fields.items():
             x = checked_field(key, ops.base.as_tensor(step[key], table.dtype), (*rows.dims, *table.dims[2:]))
             if mask is not None:
-                x = ops.where(_expand_mask(mask, x), x, ops.gather_nd(table, indices))
+                x = ops.where(with_trailing_axes(mask, x), x, ops.gather_nd(table, indices))
             writes.append(table.assign(ops.scatter_nd_update(table, indices, x)))
         return ops.group(writes)
 
@@ -99,4 +95,4 @@ class EpisodeMemory:
         length = self.length if rows is None else ops.gather(self.length, rows)
         mask = ops.arange(self.capacity) < length[..., None]
         fields = {key: table if rows is None else ops.gather(table, rows) for key, table in self.fields.items()}
-        return {key: ops.where(_expand_mask(mask, x), x, False) for key, x in fields.items()}, mask
+        return {key: ops.where(with_trailing_axes(mask, x), x, False) for key, x in fields.items()}, mask

@@ -292,6 +292,11 @@ def reshaped(x: Tensor, shape: Sequence[Size]) -> Tensor:
     return x if x.dims == tuple(shape) else RESHAPE(x, shape=tuple(shape))
 
 
+def with_trailing_axes(x: Tensor, like: Tensor) -> Tensor:
+    """`x` with axes of size 1 appended up to the rank of `like`, so that their leading axes meet in a broadcast."""
+    return reshaped(x, x.dims + (1,) * (like.n_dim - x.n_dim))
+
+
 def summed(x: Tensor, axes: tuple[int, ...], keep: bool = False) -> Tensor:
     """A sum that neither overflows small integers nor loses half-precision terms."""
     total = cast(x, dtypes.accumulator(x.dtype))
@@ -320,6 +325,11 @@ def zeros_like(x: Operand, dtype: DTypeLike | None = None, name: str | None = No
     """Zeros with the shape and dtype of `x`."""
     x = as_tensor(x)
     return zeros(x.dims, dtype or x.dtype, name)
+
+
+def or_zeros(gradients: Sequence[Tensor | None], likes: Sequence[Tensor]) -> list[Tensor]:
+    """The gradients, with zeros like its counterpart in `likes` for each that is None."""
+    return [zeros_like(like) if g is None else g for g, like in zip(gradients, likes, strict=True)]
 
 
 def ones_like(x: Operand, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:

@@ -18,7 +18,7 @@ from nnwrap.ops.loops import scan, with_checks
 GATE = Op(
     "gate",
     base.same_spec,
-    lambda g, y, x, taken: [where(base.reshaped(taken, taken.dims + (1,) * (g.n_dim - taken.n_dim)), g, 0), None],
+    lambda g, y, x, taken: [where(base.with_trailing_axes(taken, g), g, 0), None],
     lambda x, taken: x,
     axes=first_input,
 )

@@ -42,8 +42,7 @@ def _pushed(outputs: list[Tensor], inputs: list[Tensor], tangents: list[Tensor])
         pairs = [(g, v) for g, v in zip(backward(outputs, [*seeds], inputs), tangents, strict=True) if g is not None]
         return backward([g for g, _ in pairs], [v for _, v in pairs], seeds)
 
-    found = in_each_mode(slopes, outputs, outputs)
-    return [base.zeros_like(like) if g is None else g for g, like in zip(found, outputs, strict=True)]
+    return base.or_zeros(in_each_mode(slopes, outputs, outputs), outputs)
 
 
 def jvp(y: object, wrt: object, tangents: object) -> Any:
@@ -63,7 +62,7 @@ def _basis(x: Tensor) -> Tensor:
 def _jacobians(y: Tensor, inputs: list[Tensor]) -> list[Tensor]:
     def rows(seed: Tensor) -> list[Tensor]:
         found = in_each_mode(lambda: backward([y], [seed], inputs), [y], inputs)
-        return [base.zeros_like(x) if g is None else g for g, x in zip(found, inputs, strict=True)]
+        return base.or_zeros(found, inputs)
 
     def columns(x: Tensor) -> Tensor:
         return vmap(lambda tangent: _pushed([y], [x], [tangent])[0], out_axes=-1)(_basis(x))  # type: ignore[no-any-return]

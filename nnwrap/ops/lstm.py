@@ -67,8 +67,7 @@ def _backward(*tensors: Tensor) -> list[Tensor]:
 
 
 def _gradient(g: Gradients, y: Sequence[Tensor], *inputs: Tensor) -> Sequence[Tensor]:
-    seeds = [base.zeros_like(end) if each is None else each for each, end in zip(g, y, strict=True)]
-    return LSTM_GRADIENT.apply(*seeds, *inputs)
+    return LSTM_GRADIENT.apply(*base.or_zeros(g, y), *inputs)
 
 
 # What LSTM gives, then each step's hidden and cell as it begins, the tanh of its new cell, and its gates.

@@ -41,7 +41,7 @@ def custom(
         if gradient is None:
             raise ConfigError(f"the custom op {name!r} has no gradient. Give it one, or use ops.stop_gradient.")
         if not isinstance(y, Tensor):
-            g, y = [base.zeros_like(like) if each is None else each for each, like in zip(g, y, strict=True)], list(y)
+            g, y = base.or_zeros(g, y), list(y)
         parts = gradient(g, y, *inputs, **options)
         parts = parts if isinstance(parts, list | tuple) else [parts]
         if len(parts) != len(inputs):

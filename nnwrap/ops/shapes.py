@@ -74,7 +74,7 @@ def _split(x: Tensor, sizes: Dims, axis: int) -> list[Tensor]:
 
 
 def _split_gradient(g: list[Tensor | None], y: list[Tensor], x: Tensor, sizes: Dims, axis: int) -> list[Tensor]:
-    return [concat([base.zeros_like(part) if a is None else a for a, part in zip(g, y, strict=True)], axis)]
+    return [concat(base.or_zeros(g, y), axis)]
 
 
 def _slice_axes(x: Tensor, starts: Dims, sizes: Dims, steps: tuple[int, ...]) -> Signature:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NoReturn, Self
 
 from nnwrap.backends.base import Backend
+from nnwrap.backends.custom import native_dtype_name
 from nnwrap.backends.native.stages import Stages, with_own_sizes
 from nnwrap.compiler.passes import PureFunction
 from nnwrap.core import dtypes
@@ -107,7 +108,7 @@ class NativeModel:
         """The stages of one mode, for values of the framework's dtypes in `given`."""
         key = backend, training, given, all_frozen
         if key not in self._stages:
-            names = [str(getattr(dtype, "name", dtype)).removeprefix("torch.") for dtype in given]
+            names = [native_dtype_name(dtype) for dtype in given]
             self._stages[key] = Stages(self._function(training, names, all_frozen), backend)
         return self._stages[key]
 

@@ -41,7 +41,7 @@ def _axes(real: Tensor, imaginary: Tensor) -> Signature:
 
 
 def _gradient(g: Gradients, y: Sequence[Tensor], *_: Tensor) -> Sequence[Tensor]:
-    real, imaginary = (base.zeros_like(y[0]) if part is None else part for part in g)
+    real, imaginary = base.or_zeros(g, y)
     return _unscaled_inverse(real, imaginary)
 
 

@@ -54,10 +54,6 @@ def _triangular_gradient(g: Tensor, x: Tensor, a: Tensor, b: Tensor, lower: bool
     return [(tril if lower else triu)(-to_b @ swapped(x)), to_b]
 
 
-def _or_zeros(g: Gradients, y: Sequence[Tensor]) -> list[Tensor]:
-    return [base.zeros_like(like) if each is None else each for each, like in zip(g, y, strict=True)]
-
-
 def _mirrored(x: Tensor) -> Tensor:
     """The symmetric matrices that have this lower triangle."""
     return tril(x) + swapped(tril(x, -1))
@@ -81,7 +77,7 @@ def _qr_spec(a: Tensor) -> list[Spec]:
 
 def _qr_gradient(g: Gradients, y: Sequence[Tensor], a: Tensor) -> Gradients:
     """Liao and others, "Differentiable programming tensor networks" (2019). The first columns alone decide Q."""
-    (q, r), (to_q, to_r) = y, _or_zeros(g, y)
+    (q, r), (to_q, to_r) = y, base.or_zeros(g, y)
     rank = q.dims[-1]
     parts = [rank, a.dims[-1] - rank]
     (r, _), (to_r, to_rest), (_, rest) = (shapes.split(x, parts) for x in (r, triu(to_r), a))
@@ -97,7 +93,7 @@ def _inverse_gaps(values: Tensor) -> Tensor:
 
 def _eigh_gradient(g: Gradients, y: Sequence[Tensor], a: Tensor) -> Gradients:
     values, vectors = y
-    inner = diag_embed(_or_zeros(g, y)[0])
+    inner = diag_embed(base.or_zeros(g, y)[0])
     if g[1] is not None:
         inner = inner + _inverse_gaps(values) * (swapped(vectors) @ g[1])
     return [vectors @ inner @ swapped(vectors)]
@@ -110,7 +106,7 @@ def _svd_spec(a: Tensor) -> list[Spec]:
 
 def _svd_gradient(g: Gradients, y: Sequence[Tensor], a: Tensor) -> Gradients:
     """Townsend, "Differentiating the singular value decomposition" (2016)."""
-    (u, s, vh), (to_u, to_s, to_vh) = y, _or_zeros(g, y)
+    (u, s, vh), (to_u, to_s, to_vh) = y, base.or_zeros(g, y)
     if g[0] is None and g[2] is None:
         return [u * to_s[..., None, :] @ vh]
     left, right = swapped(u) @ to_u, vh @ swapped(to_vh)

@@ -12,7 +12,7 @@ from nnwrap.ops import base, shapes
 from nnwrap.ops.arithmetic import divide_no_nan, exp
 from nnwrap.ops.arrays.creation import matrices, tril, triu
 from nnwrap.ops.arrays.multiplying import prod
-from nnwrap.ops.base import Operand, cast, floating, reshaped, stop_gradient
+from nnwrap.ops.base import Operand, cast, floating, reshaped, stop_gradient, with_trailing_axes
 from nnwrap.ops.checks import checked
 from nnwrap.ops.linalg import factorizations as kernels
 from nnwrap.ops.linalg.factorizations import identity_like, square_dims
@@ -53,19 +53,15 @@ def _all_finite(a: Tensor) -> Tensor:
     return is_finite(a).all((-2, -1))
 
 
-def _for_each(flags: Tensor, like: Tensor) -> Tensor:
-    return reshaped(flags, flags.dims + (1,) * (like.n_dim - flags.n_dim))
-
-
 def _factored(op: Op, a: Tensor, *others: Tensor, failure: str | None = None, **attrs: bool) -> list[Tensor]:
     """A primitive's results. A matrix that is not finite gives NaN, and any other that has no result fails the run."""
     wide, finite = dtypes.accumulator(a.dtype), _all_finite(a)
-    safe = where(_for_each(finite, a), cast(a, wide), identity_like(cast(a, wide)))
+    safe = where(with_trailing_axes(finite, a), cast(a, wide), identity_like(cast(a, wide)))
     results = list(op.apply(safe, *(cast(x, wide) for x in others), **attrs))
     if failure:
         excused = ~_all_finite(others[0]) if others else False
         results[0] = checked(results[0], _all_finite(results[0]) | excused, failure)
-    return [cast(y * where(_for_each(finite, y), 1, base.constant(math.nan, wide)), a.dtype) for y in results]
+    return [cast(y * where(with_trailing_axes(finite, y), 1, base.constant(math.nan, wide)), a.dtype) for y in results]
 
 
 def _square(a: Operand) -> Tensor:
@@ -136,13 +132,13 @@ def _det(a: Tensor) -> Tensor:
 
 def _det_gradient(g: Tensor, y: Tensor, a: Tensor) -> list[Tensor]:
     """The cofactors. Those of a singular matrix have no inverse to come from, and come from its singular values."""
-    singular = _for_each(equal(y, 0), a)
+    singular = with_trailing_axes(equal(y, 0), a)
     regular = where(singular, identity_like(a), a)
     inverse = _factored(kernels.SOLVE, regular, identity_like(a))[0]
     u, s, vh = _factored(kernels.SVD, stop_gradient(a))
     others = prod(where(identity_like(a) > 0, 1, s[..., None, :]), -1)
-    cofactors = _for_each(_det(u @ vh), a) * (u * others[..., None, :] @ vh)
-    return [_for_each(g, a) * where(singular, cofactors, _for_each(y, a) * swapped(inverse))]
+    cofactors = with_trailing_axes(_det(u @ vh), a) * (u * others[..., None, :] @ vh)
+    return [with_trailing_axes(g, a) * where(singular, cofactors, with_trailing_axes(y, a) * swapped(inverse))]
 
 
 _DET = Op("det", lambda a: (square_dims(a)[:-2], a.dtype), _det_gradient, _det, batched=base.same_attrs)
