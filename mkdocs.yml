@@ -35,6 +35,7 @@ nav:
       - native.md
   - Training:
       - training.md
+      - augmentation.md
       - metrics.md
       - optimizers.md
       - parameters.md

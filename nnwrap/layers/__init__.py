@@ -16,7 +16,9 @@ from nnwrap.layers.activations import (
     Tanh,
 )
 from nnwrap.layers.attention import MultiHeadAttention
+from nnwrap.layers.augmentation import RandomCrop, RandomErasing, RandomFlip, RandomRotation, RandomShift
 from nnwrap.layers.blocks import Block, Repeat, Residual, Reuse
+from nnwrap.layers.colour import RandomColor
 from nnwrap.layers.convolution import Conv1D, Conv1DTranspose, Conv2D, Conv2DTranspose
 from nnwrap.layers.dense import Dense, Embedding, PositionEmbedding
 from nnwrap.layers.dropping import SpatialDropout, StochasticDepth
@@ -116,6 +118,12 @@ __all__ = [
     "Permute",
     "PositionEmbedding",
     "RMSNormalization",
+    "RandomColor",
+    "RandomCrop",
+    "RandomErasing",
+    "RandomFlip",
+    "RandomRotation",
+    "RandomShift",
     "ReLU",
     "Repeat",
     "Reshape",

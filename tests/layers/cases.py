@@ -112,6 +112,13 @@ CASES = {
     "SpatialDropout": _of(L.SpatialDropout, IMAGES, 0.3),
     "StochasticDepth": _of(L.StochasticDepth, SEQUENCES, 0.3),
     "TrueDiv": _of(L.TrueDiv, (IDS * 40).astype("uint8"), 255),
+    # Augmentation
+    "RandomColor": _of(L.RandomColor, (None, 4, 2, 1), value_range=(-3, 3)),
+    "RandomCrop": _of(L.RandomCrop, IMAGES, (3, 4)),
+    "RandomErasing": _of(L.RandomErasing, IMAGES, 0.9),
+    "RandomFlip": _of(L.RandomFlip, CHANNELS_FIRST, vertical=True, **NCHW),
+    "RandomRotation": _of(L.RandomRotation, IMAGES, 90, "nearest"),
+    "RandomShift": _of(L.RandomShift, IMAGES, 0.5, "constant", 2),
     # Recurrent layers
     "GRU": _of(L.GRU, MASKED, 3, return_sequences=True),
     "LSTM": _of(L.LSTM, SEQUENCES, 3, direction="both"),
