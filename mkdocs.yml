@@ -33,6 +33,9 @@ nav:
       - custom-layers.md
       - debugging.md
       - native.md
+  - Data:
+      - data.md
+      - tables.md
   - Training:
       - training.md
       - augmentation.md

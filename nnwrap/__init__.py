@@ -26,6 +26,9 @@ from nnwrap.core import settings as settings
 from nnwrap.core.settings import get_backend, get_conv_format, get_dtype, set_backend, set_conv_format, set_dtype
 from nnwrap.core.version import VERSION as __version__
 from nnwrap.costs.cost import Cost
+from nnwrap.data import features, targets
+from nnwrap.data.features import Feature
+from nnwrap.data.readers import Chunk, Reader, open_table
 from nnwrap.errors import Error
 from nnwrap.graph import Input, Operation, Tensor, Variable
 from nnwrap.graph.names import Namespace, VariableScope, get_variable_scope, name_scope, variable_scope
@@ -74,9 +77,11 @@ fetch_initializer, fetch_optimizer, fetch_node = _fetcher("initializer"), _fetch
 __all__ = [
     "Callback",
     "Checkpoint",
+    "Chunk",
     "Constraint",
     "Cost",
     "Error",
+    "Feature",
     "Initializer",
     "Input",
     "Layer",
@@ -87,6 +92,7 @@ __all__ = [
     "NormalRandom",
     "Operation",
     "Optimizer",
+    "Reader",
     "Regularizer",
     "Saver",
     "Session",
@@ -105,6 +111,7 @@ __all__ = [
     "count_parameters",
     "eager",
     "errors",
+    "features",
     "fetch_cost",
     "fetch_initializer",
     "fetch_layer",
@@ -138,6 +145,7 @@ __all__ = [
     "metrics",
     "models",
     "name_scope",
+    "open_table",
     "ops",
     "optimizers",
     "parameters",
@@ -153,6 +161,7 @@ __all__ = [
     "set_backend",
     "set_conv_format",
     "set_dtype",
+    "targets",
     "testing",
     "to_jax",
     "to_keras",

@@ -9,9 +9,10 @@ from typing import Any
 
 from nnwrap import storage
 from nnwrap.backends import open_backend
-from nnwrap.cli import common
+from nnwrap.cli import common, tables
 from nnwrap.core import settings
 from nnwrap.core.fields import Count, read
+from nnwrap.data.section import DataSection
 from nnwrap.graph import nested
 from nnwrap.models import table
 from nnwrap.models.schema import model_schema
@@ -22,17 +23,23 @@ from nnwrap.training.timing import time_network
 
 
 def _check(args: argparse.Namespace) -> None:
-    """Check a model, and print its layers, shapes and parameter counts. No framework is imported."""
-    models = check(args.model, common.given_settings(args))
+    """Check a model, and print its layers, shapes and parameter counts. No framework is imported.
+
+    With --data, it shows how each column is read too, and points out an id or a column that gives the target away.
+    """
+    net, report = tables.checked(args) if args.data else (None, {})
+    models = net.model if net else check(args.model, common.given_settings(args))
     if args.json:
-        common.print_json(nested.mapped(table.describe, models))
-    else:
-        print("\n\n".join(f"{key}\n{table.as_text(model)}".strip() for key, model in nested.paths(models).items()))
+        described = nested.mapped(table.describe, models)
+        return common.print_json(described | {"data": report} if net else described)
+    if net:
+        tables.print_report(report, "windows" if net.tables.encoding.section.window else "rows")
+    print("\n\n".join(f"{key}\n{table.as_text(model)}".strip() for key, model in nested.paths(models).items()))
 
 
 def _schema(args: argparse.Namespace) -> None:
     """Print the JSON Schema of model files, for completion in an editor."""
-    print(json.dumps(model_schema(Train), indent=1))
+    print(json.dumps(model_schema(Train, DataSection), indent=1))
 
 
 def _installed() -> list[str]:
@@ -89,8 +96,12 @@ def _average(args: argparse.Namespace) -> None:
 
 def add_commands(commands: common.Commands) -> None:
     """Add check, schema, bench, backends and average."""
-    parser = common.add_command(commands, "check", _check, "model.yaml --set n_classes=100")
+    parser = common.add_command(
+        commands, "check", _check, "model.yaml --set n_classes=100", "model.yaml --data cars.csv"
+    )
     common.add_model(parser)
+    parser.add_argument("--data", metavar="TABLE", help="for a model with a `data` section")
+    tables.add_read_options(parser)
     common.add_json(parser)
     common.add_imports(common.add_command(commands, "schema", _schema, "> nnwrap.schema.json"))
     parser = common.add_command(commands, "bench", _bench, "model.yaml", "model.h5 --batch-size 1")

@@ -13,13 +13,13 @@ from nnwrap.training.datafiles import linked_files
 from nnwrap.training.loading import is_saved
 
 # Every other argument counts as a possible input, so that a new one is safe without being listed.
-_NOT_INPUTS = ("out", "argv", "backend", "device", "tensor")
+_NOT_INPUTS = ("out", "argv", "backend", "device", "tensor", "keep")
 _DATA = ("data", "targets", "validation")
 
 
 def check(args: argparse.Namespace) -> None:
     """Refuse an --out that is an input, that cannot be written, or that exists and was not to be replaced."""
-    if not hasattr(args, "out"):
+    if getattr(args, "out", None) is None:
         return
     if os.path.isfile(args.out):
         _check_not_input(args)
@@ -31,7 +31,7 @@ def check(args: argparse.Namespace) -> None:
 @contextmanager
 def claimed(args: argparse.Namespace) -> Iterator[None]:
     """Keep other runs away from --out for the length of the block."""
-    if not hasattr(args, "out") or _rank(args):
+    if getattr(args, "out", None) is None or _rank(args):
         yield
         return
     with claiming(args.out, lock=not workers.is_worker()):  # with --workers, the launcher holds the lock

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from nnwrap.data.columns import Columns, Key, title
-from nnwrap.errors import FeedError, listed
+from nnwrap.data.naming import find_columns
 
 
 def column_names(value: Any) -> list[str] | None:
@@ -16,29 +16,6 @@ def column_names(value: Any) -> list[str] | None:
 
 def _is_unnamed(names: Sequence[str]) -> bool:
     return list(names) == [str(i) for i in range(len(names))]
-
-
-def _places(wanted: Sequence[str], given: Sequence[str], what: str) -> list[int]:
-    """Where each wanted column stands. Letter case and surrounding spaces count only if they must."""
-    exact: dict[str, list[int]] = {}
-    loose: dict[str, list[int]] = {}
-    for place, name in enumerate(given):
-        exact.setdefault(name, []).append(place)
-        loose.setdefault(name.strip().casefold(), []).append(place)
-    known = set(wanted)
-    found = [
-        exact.get(name) or [i for i in loose.get(name.strip().casefold(), []) if given[i] not in known]
-        for name in wanted
-    ]
-    if missing := [name for name, places in zip(wanted, found, strict=True) if not places]:
-        raise FeedError(
-            f"{what} lacks the column(s) {listed(map(repr, missing))} that the network was trained on. It has: "
-            f"{listed(map(repr, given))}. To go by position, pass its .to_numpy()."
-        )
-    for name, places in zip(wanted, found, strict=True):
-        if len(places) > 1 or found.count(places) > 1:
-            raise FeedError(f"{what} has more than one column that could be {name!r}. Rename them.")
-    return [places[0] for places in found]
 
 
 class ColumnNames:
@@ -69,4 +46,5 @@ class ColumnNames:
         by_position = (_is_unnamed(given) or _is_unnamed(wanted)) and set(given).isdisjoint(wanted)
         if given == wanted or by_position:
             return frame
-        return frame[[frame.columns[place] for place in _places(wanted, given, title(key))]]
+        advice = " that the network was trained on (to go by position, pass its .to_numpy())"
+        return frame[[frame.columns[place] for place in find_columns(wanted, given, title(key), advice)]]

@@ -95,6 +95,13 @@ def unequal_rows(arrays: Columns) -> FeedError:
     return FeedError(f"the data must have equal numbers of rows, but {lengths or 'there is none'}")
 
 
+def release_pages(array: Array) -> None:
+    """Let go of what has been read of a memory map, or the process would come to hold the whole file."""
+    pages = getattr(array, "_mmap", None)
+    if pages and isinstance(array, np.memmap) and array.mode != "c" and hasattr(mmap, "MADV_DONTNEED"):
+        pages.madvise(mmap.MADV_DONTNEED)
+
+
 def read_rows(array: Any, start: int = 0, stop: int | None = None) -> Array:
     """Some consecutive rows, in memory. A scalar stands for itself in every row."""
     if not array.shape:
@@ -102,8 +109,7 @@ def read_rows(array: Any, start: int = 0, stop: int | None = None) -> Array:
     if not isinstance(array, np.memmap):
         return array[start:stop].toarray() if dtypes.is_sparse(array) else np.asarray(array[start:stop])
     rows = np.array(array[start:stop])
-    if array.mode != "c" and (pages := getattr(array, "_mmap", None)) and hasattr(mmap, "MADV_DONTNEED"):
-        pages.madvise(mmap.MADV_DONTNEED)  # or the process would come to hold the whole file
+    release_pages(array)
     return rows
 
 

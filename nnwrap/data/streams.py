@@ -1,6 +1,8 @@
 """Batches that the user makes: an iterable, or a function that returns one."""
 
+import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from itertools import chain, islice
 from typing import Any
 
 from nnwrap.data.columns import Columns
@@ -64,3 +66,19 @@ def is_stream(x: object, y: object, rank: int | None) -> bool:
     if isinstance(first, tuple | list):
         return any(getattr(part, "shape", ()) or isinstance(part, Mapping) for part in first)
     return isinstance(first, Mapping) or (hasattr(first, "shape") and _depth(first) == rank)
+
+
+def in_epochs(stream: Stream, n_steps: int, done: int) -> Stream:
+    """A stream whose every pass is the next `n_steps` batches of another, after the first `done`. That one repeats."""
+
+    def endless() -> Iterator[Any]:
+        while True:
+            batches = iter(batches_of(stream.source))
+            if not (first := list(islice(batches, 1))):
+                hint = " Pass the function that makes the generator." * stream.once
+                raise FeedError(f"the batches ran out before steps_per_epoch were taken.{hint}")
+            yield from chain(first, batches)
+
+    rest, cut = islice(endless(), done, None), copy.copy(stream)
+    cut.source, cut.once, cut.length = lambda: islice(rest, n_steps), False, n_steps
+    return cut

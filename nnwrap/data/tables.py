@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, pairwise
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import xxhash
@@ -18,6 +18,9 @@ from nnwrap.storage.threads import Job
 
 BLOCK_BYTES = 2**19  # read from a file in one piece
 WINDOW_BYTES = 2**25  # read from a file and shuffled together
+_STORED = "x", "stored"  # the one column of a table that has an encoder
+
+Item = TypeVar("Item")
 
 
 def fingerprint(columns: Columns, earlier: str = "") -> str:
@@ -29,14 +32,24 @@ def fingerprint(columns: Columns, earlier: str = "") -> str:
     return digest.hexdigest()
 
 
+@dataclass
+class RowEncoder:
+    """Makes the arrays of a batch from rows that are stored in another form."""
+
+    encode: Callable[[Array], Columns]
+    row_bytes: int  # once encoded
+    lengths: Array | None = None  # of each stored row, if a batch is padded to its longest
+    slow: bool = False  # worth doing ahead, on another thread
+
+
 class Table:
     """Columns of equal length, or with `rows`, just those rows of them. A scalar goes with every batch.
 
     `blocks` says how it is shuffled: freely if it is empty, and else it has the rows in a block and in a window.
     """
 
-    def __init__(self, columns: Columns, rows: Array | None = None) -> None:
-        self.columns = as_arrays(columns)
+    def __init__(self, columns: Columns, rows: Array | None = None, encoder: RowEncoder | None = None) -> None:
+        self.columns, self.encoder = as_arrays(columns), encoder
         if (total := common_rows(self.columns)) is None:
             raise unequal_rows(self.columns)
         self.rows = np.arange(total) if rows is None else rows
@@ -46,8 +59,20 @@ class Table:
         self.lazy = any(map(is_lazy, self.columns.values()))
         self.blocks = [max(size // self.row_bytes, 1) for size in (BLOCK_BYTES, WINDOW_BYTES)] if self.lazy else []
 
+    @classmethod
+    def encoded(cls, stored: Array, encoder: RowEncoder, rows: Array) -> "Table":
+        """Those rows of `stored`, as `encoder` makes them. Few enough are encoded once, and the rest for each batch."""
+        if encoder.lengths is None and not encoder.slow and len(rows) * encoder.row_bytes <= WINDOW_BYTES:
+            return cls(encoder.encode(np.asarray(stored[rows])))
+        return cls({_STORED: stored}, rows, encoder)
+
     def __len__(self) -> int:
         return len(self.rows)
+
+    @property
+    def lengths(self) -> Array | None:
+        """Each row's length, if batches differ in theirs."""
+        return self.encoder.lengths if self.encoder else None
 
     def split(self, fraction: float, rng: np.random.Generator | None) -> tuple["Table", "Table"]:
         """The rows to train on, and those held out: drawn by `rng`, or else the last ones."""
@@ -63,7 +88,13 @@ class Table:
 
     def take(self, rows: Array) -> Columns:
         """Those rows of each column."""
+        return self._encoded(self._stored(rows))
+
+    def _stored(self, rows: Array) -> Columns:
         return {key: self._take(array, rows) for key, array in self.columns.items()}
+
+    def _encoded(self, stored: Columns) -> Columns:
+        return self.encoder.encode(stored[_STORED]) if self.encoder else stored
 
     def _take(self, array: Any, rows: Array) -> Any:
         if not array.shape:
@@ -99,20 +130,23 @@ class Table:
     def groups(
         self,
         size: int,
-        rng: np.random.Generator | None = None,
+        order: Array,
         skip: int = 0,
         pick: Callable[[int], Array] | None = None,
         last: int = 0,
     ) -> Iterator[Columns]:
-        """All rows after the first `skip`, in groups that end at multiples of `size`; the `last` rows make their own.
+        """The rows in `order` after the first `skip`, in groups that end at multiples of `size`; the `last` make one.
 
         With `pick`, a group of n rows holds just those at `pick(n)`, and no others are taken.
         """
-        order = self.order(rng)
         ends = {*range(size, len(order) - last, size), len(order) - last, len(order)}
         spans = pairwise([skip, *sorted(end for end in ends if end > skip)])
+        if pick and self.lengths is not None:  # every share must be padded alike
+            whole = self.groups(size, order, skip, None, last)
+            return ({key: array[pick(len(array))] for key, array in group.items()} for group in whole)
         places = (np.arange(start, stop) if pick is None else start + pick(stop - start) for start, stop in spans)
-        return self._read(order, list(places)) if self.lazy else (self.take(order[each]) for each in places)
+        stored = self._read(order, list(places)) if self.lazy else (self._stored(order[each]) for each in places)
+        return map(self._encoded, stored)
 
     def _read(self, order: Array, groups: Sequence[Array]) -> Iterator[Columns]:
         """The rows at some rising places in `order`, read a window at a time, so that no block is read twice."""
@@ -125,7 +159,7 @@ class Table:
                 if start == stop:
                     held.clear()
                     rows = next(windows)
-                    held, start, stop = self.take(rows), 0, len(rows)
+                    held, start, stop = self._stored(rows), 0, len(rows)
                 count = min(missing, stop - start)
                 parts.append({key: read_rows(array, start, start + count) for key, array in held.items()})
                 start, missing = start + count, missing - count
@@ -135,9 +169,9 @@ class Table:
             }
 
 
-def read_ahead(groups: Iterator[Columns]) -> Iterator[Columns]:
+def read_ahead(groups: Iterator[Item]) -> Iterator[Item]:
     """The same groups, each gathered on another thread while the one before is in use."""
-    found: list[Columns] = []
+    found: list[Item] = []
     job = Job(found.extend, islice(groups, 1))
     try:
         while True:
@@ -148,35 +182,3 @@ def read_ahead(groups: Iterator[Columns]) -> Iterator[Columns]:
             yield group
     finally:
         job.done.wait()
-
-
-@dataclass
-class Batches:
-    """How a table is cut into batches. With `joins_last`, a last single row joins the batch before it."""
-
-    table: Table
-    size: int
-    seed: Sequence[int] | None = None  # of the rows' order, if they are shuffled
-    joins_last: bool = False
-
-    @property
-    def last(self) -> int:
-        """The size of a last batch that is larger than the others, or 0."""
-        rows = len(self.table)
-        return self.size + 1 if self.joins_last and rows > self.size and rows % self.size == 1 else 0
-
-    def __len__(self) -> int:
-        return math.ceil(len(self.table) / self.size) - bool(self.last)
-
-    def span(self, number: int) -> range:
-        """The places of a batch's rows in the epoch."""
-        return range(number * self.size, (number + 1) * self.size if number + 1 < len(self) else len(self.table))
-
-    def rng(self) -> np.random.Generator | None:
-        """A fresh generator for the order."""
-        return None if self.seed is None else np.random.default_rng(self.seed)
-
-    def find(self, number: int) -> tuple[Columns, Array]:
-        """A batch, and the table's number of each of its rows."""
-        rows = self.table.order(self.rng())[self.span(number)]
-        return self.table.take(rows), rows

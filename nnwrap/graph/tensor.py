@@ -286,9 +286,19 @@ class Tensor:
 
 
 class Input(Tensor):
-    """A value that each run feeds. None in `shape` is a size that may differ from run to run."""
+    """A value that each run feeds. None in `shape` is a size that may differ from run to run.
 
-    def __init__(self, shape: Sequence[object], name: str | None = None, dtype: DTypeLike | None = None) -> None:
+    With `padding_id`, it is (batch, time) token ids, in which that id fills the end of a short row. Every layer that
+    takes a `mask`, and is given none, then leaves those positions out.
+    """
+
+    def __init__(
+        self,
+        shape: Sequence[object],
+        name: str | None = None,
+        dtype: DTypeLike | None = None,
+        padding_id: int | None = None,
+    ) -> None:
         if not isinstance(shape, Iterable):
             raise ShapeError(f"an input's shape must be a tuple such as (None, 4), got {shape!r}")
         self.name = None if name is None else names.scoped(name)
@@ -299,8 +309,13 @@ class Input(Tensor):
             for given, size in zip(shape, sizes, strict=True)
         ]
         super().__init__(tuple(dims), dtypes.name_of(dtype or settings.get_dtype()))
+        self.padding_id: int | None = read(padding_id, int | None, "padding_id")
+        if padding_id is not None and (self.n_dim != 2 or self.dtype not in dtypes.INTEGERS):
+            raise ShapeError(f"padding_id is for integer ids of shape (batch, time), got {self.dtype} {self.shape}")
         if name is not None:
             names.store("input", name, self)
+        if padding_id is not None:
+            names.get_namespace().padded.append(self)
 
 
 def get_tensor(name: str) -> Tensor:

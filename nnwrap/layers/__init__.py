@@ -45,7 +45,9 @@ from nnwrap.layers.plain import (
     Multiply,
     OneHot,
     Permute,
+    Rescale,
     Reshape,
+    Split,
     TrueDiv,
 )
 from nnwrap.layers.pooling import (
@@ -126,6 +128,7 @@ __all__ = [
     "RandomShift",
     "ReLU",
     "Repeat",
+    "Rescale",
     "Reshape",
     "Residual",
     "Resize",
@@ -136,6 +139,7 @@ __all__ = [
     "Softplus",
     "SpatialDropout",
     "SpectralNormalization",
+    "Split",
     "StochasticDepth",
     "Tanh",
     "TrueDiv",

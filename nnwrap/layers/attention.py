@@ -1,6 +1,7 @@
 """Multi-head attention."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import KW_ONLY
 from functools import partial
 
@@ -58,6 +59,9 @@ class MultiHeadAttention(Layer):
             raise ConfigError(f"n_key_value_heads {self.n_key_value_heads} must divide n_heads {self.n_heads}")
         if self.rotary_interleaved and self.rotary_base is None:
             raise ConfigError("rotary_interleaved needs a rotary_base, such as 10000")
+
+    def _masked_input(self, inputs: Mapping[str, object]) -> tuple[object, int]:
+        return inputs["x"] if inputs.get("memory") is None else inputs["memory"], 1
 
     def _projected(self, part: str, x: Tensor, size: int) -> Tensor:
         weight = self.parameter(f"{part}/weight", (known_size(x), size), dtype=x.dtype)

@@ -84,9 +84,14 @@ class Conv1D(_Convolution):
     padding: Literal["valid", "same", "full", "causal"] | Margin = "valid"
     dilation: Count = 1
 
-    def build(self, x: Tensor) -> Tensor:
-        """(batch, time, channels) to (batch, new time, n_filters), or channels first under NCHW."""
+    def build(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        """(batch, time, channels) to (batch, new time, n_filters), or channels first under NCHW.
+
+        Where `mask` (batch, time) is false, the input counts as zeros.
+        """
         filters = self._filter(x, [self.filter_size], self._channels(x, 3), self.n_filters)
+        if mask is not None:
+            x = ops.where(self._sequence_mask(x, mask, (self.filter_size - 1) * self.dilation + 1), x, 0)
         y = ops.conv1d(x, filters, self.strides, self.padding, self.dilation, self.groups, self.data_format)
         return self._finished(y)
 

@@ -1,7 +1,7 @@
 """The base class of layers."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY
 from typing import Any
 
@@ -10,10 +10,11 @@ from numpy.typing import DTypeLike
 from nnwrap.constraints import Constraint
 from nnwrap.core import dtypes
 from nnwrap.errors import ConfigError, ShapeError, suggest
-from nnwrap.graph import Tensor
+from nnwrap.graph import Tensor, names
 from nnwrap.graph.walk import sources
 from nnwrap.initializers import Initializer
 from nnwrap.layers.layouts import Layout
+from nnwrap.layers.masking import padding_mask
 from nnwrap.node import ModelNode
 from nnwrap.ops.checks import CHECK_INDEX
 from nnwrap.ops.logic import not_equal
@@ -57,7 +58,25 @@ class Layer(ModelNode, abstract=True):
                 options[option] = table[slot]
         return super().parameter(slot, shape, (self.initializers or {}).get(slot, initializer), dtype, **options)
 
+    def _masked_input(self, inputs: Mapping[str, object]) -> tuple[object, int]:
+        """Of a call's inputs by name, the one whose positions `mask` describes, and its time axis."""
+        return next(iter(inputs.values()), None), 1
+
+    def _with_padding_mask(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, Any]:
+        """A call's inputs, with the mask of a padded input if it was given none."""
+        signature = self.signature()
+        bound = signature.bind(*self._bound(args, kwargs), **kwargs)
+        x, axis = self._masked_input(bound.arguments)
+        if bound.arguments.get("mask") is None and isinstance(x, Tensor):
+            calls = [signature.bind(*call.args, **call.kwargs).arguments for call in self.build_record.calls]
+            earlier = [y for y, _ in map(self._masked_input, calls) if isinstance(y, Tensor) and y.n_dim == x.n_dim]
+            if (mask := padding_mask(x, axis, earlier)) is not None:
+                bound.arguments["mask"] = mask
+        return bound.args, bound.kwargs
+
     def _run(self, *args: Any, **kwargs: Any) -> Any:
+        if names.get_namespace().padded and (mask := self.signature().parameters.get("mask")) and mask.default is None:
+            args, kwargs = self._with_padding_mask(args, kwargs)
         output = super()._run(*args, **kwargs)
         known = [*self.build_record.slots, *(self.slots or ())]
         for table in (self.initializers, self.regularizers, self.constraints):

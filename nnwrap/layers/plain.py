@@ -2,7 +2,8 @@
 
 import operator
 from functools import reduce
-from typing import Annotated, Any
+from itertools import accumulate, pairwise
+from typing import Annotated, Any, Literal
 
 from nnwrap import ops
 from nnwrap.core import settings
@@ -10,7 +11,7 @@ from nnwrap.core.fields import Count, NonNegative, Range, Rate
 from nnwrap.errors import ConfigError, ShapeError
 from nnwrap.graph import Tensor, names, nested
 from nnwrap.graph.dims import product
-from nnwrap.layers.layer import Layer
+from nnwrap.layers.layer import Layer, known_size
 from nnwrap.layers.spatial import Format, SpatialLayer
 from nnwrap.ops.base import floating
 
@@ -59,6 +60,31 @@ class Reshape(SpatialLayer):
         if all(isinstance(size, int) and size >= 0 for size in old + new) and product(old) != product(new):
             raise ShapeError(f"shape {x.shape} cannot be reshaped to {tuple(shape)}. -1 takes what is left.")
         return ops.reshape(x, [x.dims[i] if i in kept else size for i, size in enumerate(shape)])
+
+
+class Rescale(Layer):
+    """`x * scale + offset`, in `dtype` if that is given. Integers become floats."""
+
+    scale: float = 1.0
+    offset: float = 0.0
+    dtype: Literal["float16", "bfloat16", "float32", "float64"] | None = None
+
+    def build(self, x: Tensor) -> Tensor:
+        """Any shape, which stays."""
+        return (ops.cast(x, self.dtype) if self.dtype else floating(x)) * self.scale + self.offset
+
+
+class Split(Layer):
+    """Cuts the last axis into parts. `sizes` maps each part's name to its width, and the output is a dict of them."""
+
+    sizes: dict[str, Count]
+
+    def build(self, x: Tensor) -> dict[str, Tensor]:
+        """(..., the sum of the sizes) to (..., size) for each name."""
+        if known_size(x) != sum(self.sizes.values()):
+            raise ShapeError(f"the sizes add up to {sum(self.sizes.values())}, but the input's shape is {x.shape}")
+        spans = pairwise(accumulate(self.sizes.values(), initial=0))
+        return {name: x[..., start:stop] for name, (start, stop) in zip(self.sizes, spans, strict=True)}
 
 
 class Permute(Layer, aliases=("Transpose",)):

@@ -53,14 +53,12 @@ class AveragePool2D(_Pool2D, aliases=("AvgPool2D",)):
 
 class _Pool1D(SpatialLayer):
     pool: ClassVar[Callable[..., Tensor]]
+    neutral: ClassVar[float]  # the value that adds nothing to a window
     pool_size: Count = 2
     strides: Count | None = None
     padding: Literal["valid", "same"] | Margin = "valid"
 
-    def build(self, x: Tensor) -> Tensor:
-        """(batch, time, channels) to a shorter sequence, or channels first under NCHW."""
-        if x.n_dim != 3:
-            raise ShapeError(f"expected sequences of three axes, got shape {x.shape}")
+    def _pooled(self, x: Tensor) -> Tensor:
         height = 2 if self.channel_axis() == 1 else 1
         padding = self.padding if isinstance(self.padding, str) else (0, self.padding)
         window, strides = (1, self.pool_size), (1, self.strides or self.pool_size)
@@ -68,17 +66,32 @@ class _Pool1D(SpatialLayer):
             type(self).pool(ops.expand_dims(x, height), window, strides, padding, self.data_format), height
         )
 
+    def build(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        """(batch, time, channels) to a shorter sequence, or channels first under NCHW.
+
+        Positions where `mask` (batch, time) is false are left out, and a window of nothing else gives 0.
+        """
+        if x.n_dim != 3:
+            raise ShapeError(f"expected sequences of three axes, got shape {x.shape}")
+        if mask is None:
+            return self._pooled(x)
+        x, kept = ops.base.floating(x), self._sequence_mask(x, mask, self.pool_size)
+        share = self._pooled(ops.cast(kept, x.dtype))  # of a maximum, 1 if the window holds anything
+        return ops.divide_no_nan(ops.where(share > 0, self._pooled(ops.where(kept, x, self.neutral)), 0), share)
+
 
 class MaxPool1D(_Pool1D):
     """The largest value in each window of a sequence."""
 
     pool = ops.max_pool2d
+    neutral = float("-inf")
 
 
 class AveragePool1D(_Pool1D, aliases=("AvgPool1D",)):
     """The mean of each window of a sequence, padding left out."""
 
     pool = ops.avg_pool2d
+    neutral = 0.0
 
     def torch_layout(self) -> Layout:
         """It has no parameters, but PyTorch counts padding in the mean."""

@@ -82,6 +82,7 @@ def _own_namespace(shared: names.Namespace, nodes: list[ModelNode], rename: Call
     """A copy of a namespace in which the numbered scopes are those of these nodes alone, under their new names."""
     own = names.Namespace()
     own.calls, own.layouts, own.sites = shared.calls, set(shared.layouts), shared.sites
+    own.padded = shared.padded
     numbered_scopes = {scope for scope, node in shared.stores["layer"].items() if node.numbered}
     homes: dict[names.Namespace, set[str]] = {shared: set()}
     for node in (node for node in nodes if node.scope):

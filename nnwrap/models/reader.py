@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Hashable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -16,6 +16,10 @@ _IN_TEXT = re.compile(r"\{\{|\}\}|\{(" + NAME + r")\}")
 SHARED_KEYS = ("name", "scope", "train", "dtype", "conv_format")
 SHORT_KEYS = ("input", "layers", "output", "settings", *SHARED_KEYS)
 LONG_KEYS = ("typename", "args", *SHARED_KEYS)
+NEEDS_DATA = (
+    "the model has a `data` section, so its sizes come from a table. Pass one to nn.load as data=..., or to `nnwrap "
+    "train` or `nnwrap check` as --data; or give the trained .h5 file."
+)
 
 
 class _Setting(NamedTuple):
@@ -56,7 +60,10 @@ def _flattened(settings: Mapping[str, object], prefix: str = "", depth: int = 0)
 
 
 class _Filler:
-    def __init__(self, defaults: Mapping[str, object], given: Mapping[str, object]) -> None:
+    def __init__(
+        self, defaults: Mapping[str, object], given: Mapping[str, object], sizes: Mapping[str, int] | None = None
+    ) -> None:
+        self.sizes = {name.lower(): size for name, size in (sizes or {}).items()}
         self.given = _flattened({name: _as_parsed(value) for name, value in given.items()})
         self.settings = _flattened(defaults) | self.given
         self.used: set[str] = set()
@@ -65,9 +72,12 @@ class _Filler:
     def setting(self, name: str) -> object:
         members = {key[len(name) + 1 :].split(".")[0] for key in self.given if key.startswith(f"{name}.")}
         if name not in self.settings and not members:
+            if name.lower() in self.sizes:
+                return self.sizes[name.lower()]
+            known = [*self.settings, *self.sizes]
             raise ConfigError(
                 f"the placeholder {{{name}}} has no value. Give it a default under `settings`, or pass it "
-                f"(--set {name}=VALUE). {suggest(name, self.settings) if self.settings else ''}".strip()
+                f"(--set {name}=VALUE). {suggest(name, known) if known else ''}".strip()
             )
         self.used.add(name)
         value = self.settings[name].value if name in self.settings else {}
@@ -135,35 +145,74 @@ class _Filler:
                     raise ConfigError(f"no placeholder uses the setting {name!r}. Remove it, or use it. {hint}".strip())
 
 
+class ModelFile:
+    """A parsed model file. Its `data` section can be read before the placeholders that the data fills are known."""
+
+    def __init__(self, path: str | os.PathLike[str], settings: Mapping[str, object]) -> None:
+        self.path, self._given = str(path), settings
+        with located(self.path):
+            try:
+                with open(path, "rb") as file:
+                    tree, self._anchored = parse(file.read(MOST_BYTES + 1), self.path)
+            except OSError as error:
+                raise ConfigError(f"cannot read the file: {error.strerror}") from None
+            if tree is None:
+                raise ConfigError("the file is empty. A model needs `input` and `layers`.")
+            if not isinstance(tree, MarkedDict | MarkedList):
+                with located(f"{path}:1:1"):
+                    raise ConfigError(f"expected a model, with `input` and `layers`; got {shown(tree)}")
+            self._tree, self._defaults = tree, dict[str, object]()
+            if isinstance(tree, MarkedDict) and "settings" in tree:
+                with located(tree.marks.pop("settings")):
+                    self._defaults = tree.pop("settings") or {}
+                    if not isinstance(self._defaults, Mapping):
+                        raise ConfigError("`settings` must be a mapping from names to values")
+
+    @property
+    def has_data(self) -> bool:
+        """Whether it has a `data` section, and not just a key of that name that holds anchors."""
+        tree = self._tree
+        if not (isinstance(tree, MarkedDict) and "layers" in tree and "data" in tree):
+            return False
+        return "data" not in self._anchored or (isinstance(tree["data"], Mapping) and "target" in tree["data"])
+
+    @property
+    def settings(self) -> dict[str, object]:
+        """The value of each setting, by its dotted name."""
+        found = _Filler(self._defaults, self._given).settings
+        return {name: each.value for name, each in found.items() if not isinstance(each.value, Mapping)}
+
+    def part(self, *keys: str) -> Any:
+        """What stands under those keys, with its placeholders filled, or None."""
+        filler, value = _Filler(self._defaults, self._given), cast(object, self._tree)
+        with located(self.path):
+            for key in keys:
+                value = filler.filled(value).value if isinstance(value, Placeholder) else value
+                value = value.get(key) if isinstance(value, Mapping) else None
+            return filler.filled(value).value
+
+    def config(self, sizes: Mapping[str, int] | None = None) -> Any:
+        """All of it, with its placeholders filled. `sizes` fill those that have no setting, in any letter case."""
+        with located(self.path):
+            filler = _Filler(self._defaults, self._given, sizes)
+            config = filler.filled(self._tree).value
+            filler.check_all_used()
+            if isinstance(config, MarkedDict):
+                _drop_anchor_keys(config, self._anchored - ({"data"} if self.has_data else set()))
+            return config
+
+
 def get_model_config(filepath: str | os.PathLike[str], /, **parameters: object) -> Any:
     """Parse a model file and fill its placeholders from `parameters` and its own `settings`.
 
     Returns dicts and lists for `make_model`, which checks the rest. An unreadable file, a placeholder without a value
     and a setting that no placeholder uses raise `ConfigError`.
     """
-    with located(str(filepath)):
-        try:
-            with open(filepath, "rb") as file:
-                tree, anchored = parse(file.read(MOST_BYTES + 1), str(filepath))
-        except OSError as error:
-            raise ConfigError(f"cannot read the file: {error.strerror}") from None
-        if tree is None:
-            raise ConfigError("the file is empty. A model needs `input` and `layers`.")
-        if not isinstance(tree, MarkedDict | MarkedList):
-            with located(f"{filepath}:1:1"):
-                raise ConfigError(f"expected a model, with `input` and `layers`; got {shown(tree)}")
-        defaults: Mapping[str, object] = {}
-        if isinstance(tree, MarkedDict) and "settings" in tree:
-            with located(tree.marks.pop("settings")):
-                defaults = tree.pop("settings") or {}
-                if not isinstance(defaults, Mapping):
-                    raise ConfigError("`settings` must be a mapping from names to values")
-        filler = _Filler(defaults, parameters)
-        config = filler.filled(tree).value
-        filler.check_all_used()
-        if isinstance(config, MarkedDict):
-            _drop_anchor_keys(config, anchored)
-        return config
+    file = ModelFile(filepath, parameters)
+    if file.has_data:
+        with located(file.path):
+            raise ConfigError(NEEDS_DATA)
+    return file.config()
 
 
 def _drop_anchor_keys(config: MarkedDict, anchored: set[Hashable]) -> None:

@@ -73,8 +73,8 @@ def _component(kind: str) -> Schema:
     }
 
 
-def model_schema(train: type[registry.Component]) -> Schema:
-    """The schema of a whole file, whose `train` section has the fields of that class."""
+def model_schema(train: type[registry.Component], data: type[registry.Component]) -> Schema:
+    """The schema of a whole file, whose `train` and `data` sections have the fields of those classes."""
     definitions: dict[str, Schema] = {"placeholder": _PLACEHOLDER}
     for kind, base in registry.BASES.items():
         classes = registry.registered(kind)
@@ -84,12 +84,16 @@ def model_schema(train: type[registry.Component]) -> Schema:
     nodes = _or_placeholder({"type": "array", "items": {"$ref": "#/$defs/node"}})
     shape = _or_placeholder(fields.schema(list[fields.Index | None]))
     dtype = _or_placeholder({"enum": list(dtypes.ALL)})
-    input_spec = _closed({"shape": shape, "dtype": dtype, "name": {}}) | {"required": ["shape"]}
+    input_spec = _closed({"shape": shape, "dtype": dtype, "name": {}, "padding_id": {}}) | {"required": ["shape"]}
     one_input = {"anyOf": [shape, input_spec, {"type": "object", "required": ["typename"]}]}
     inputs = {"anyOf": [one_input, {"type": "object", "additionalProperties": one_input}]}
     section = arguments(train)
     for key, each in (("cost", _ref("cost")), ("metrics", _one_or_list(_ref("metric")))):
         section["properties"][key] = {"anyOf": [each, {"type": ["object", "null"], "additionalProperties": each}]}
+    table, names = arguments(data), _one_or_list({"type": ["string", "integer", "object"]})
+    for key in ("target", "features", "ignore", "gaps"):  # these may be written as a name, or a list of names
+        table["properties"][key] = {"anyOf": [table["properties"][key], names]}
+    table["properties"]["window"] = {"anyOf": [table["properties"]["window"], {"type": "integer"}]}
     members = {"type": "array", "items": {"$ref": "#/$defs/model", "required": ["name"]}}
     lists = {"layer_configs": nodes, "node_configs": nodes, "model_configs": members}
     definitions["model"] = {  # other keys are allowed, since a schema cannot see whether they hold anchors
@@ -100,6 +104,7 @@ def model_schema(train: type[registry.Component]) -> Schema:
             "name": {},
             "scope": {},
             "train": _or_placeholder(section),
+            "data": _or_placeholder(table),
             "dtype": _or_placeholder({"enum": list(dtypes.FLOATS)}),
             "conv_format": _or_placeholder({"enum": ["NHWC", "NCHW"]}),
             "typename": {"enum": ["Sequential", "Graph", "Container"]},

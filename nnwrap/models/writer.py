@@ -32,7 +32,8 @@ class _Writer:
         stem = x.name if isinstance(x, Input) and x.name else "input"
         self.inputs.add(name := _fresh(stem, self.inputs))
         self.known[x] = {"typename": "Input", "name": name, "reuse": True}
-        return {"typename": "Input", "args": {"name": name, "shape": list(x.shape), "dtype": x.dtype}}
+        padding = {"padding_id": x.padding_id} if isinstance(x, Input) and x.padding_id is not None else {}
+        return {"typename": "Input", "args": {"name": name, "shape": list(x.shape), "dtype": x.dtype} | padding}
 
     def reference(self, tree: object, is_input: bool = False) -> Any:
         def one(x: object) -> Any:

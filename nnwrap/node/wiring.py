@@ -31,16 +31,17 @@ def enclosing_scopes(scope: str | None = None) -> tuple[str, ...]:
 
 
 def make_input(config: Any, name: str | None = None) -> Input:
-    """An Input from `{shape, dtype, name}`."""
-    check_keys(config, "an input", ("shape", "dtype", "name"), ["shape"])
+    """An Input from `{shape, dtype, name, padding_id}`."""
+    check_keys(config, "an input", ("shape", "dtype", "name", "padding_id"), ["shape"])
     shape = read_item(config, "shape", list[Index | None])
     if len(shape) > 16:
         raise ConfigError(f"a shape may have 16 axes at most, got {len(shape)}")
     with located(where(config, "dtype")):
         dtype = read_item(config, "dtype", str | None)
         dtype = None if dtype is None else dtypes.name_of(dtype)
+    padding_id = read_item(config, "padding_id", int | None)
     with located(where(config, "name")):
-        return Input(shape, read_item(config, "name", str | None) or name, dtype)
+        return Input(shape, read_item(config, "name", str | None) or name, dtype, padding_id)
 
 
 def _by_name(name: str) -> Any:
@@ -175,7 +176,9 @@ def connect(node: ModelNode, previous: object, training: bool | None = None) -> 
         if config is None or isinstance(config, str) or not isinstance(inputs, list | dict):
             first = next(iter(target.signature().parameters.values()), None)
             if isinstance(inputs, dict) and first and first.annotation is Tensor:
-                raise ConfigError(f"there are several inputs ({', '.join(inputs)}). Choose one with `input`.")
+                raise ConfigError(
+                    f"there are several inputs ({', '.join(inputs)}). Choose one, as in `input: {next(iter(inputs))}`."
+                )
             args, kwargs = [inputs], dict[str, Any]()
         else:
             args, kwargs = _arguments(target, inputs, previous)

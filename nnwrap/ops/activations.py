@@ -183,8 +183,14 @@ def log_softmax(x: Operand, axis: int = -1, name: str | None = None) -> Tensor:
     return _along(LOG_SOFTMAX, x, axis, name)
 
 
-def probability_source(x: Tensor) -> Node | None:
-    """The softmax or sigmoid whose output this is, if it has at most been cast or rearranged since."""
+def last_operation(x: Tensor) -> Node | None:
+    """The node that computed these values, which have at most been cast or rearranged since."""
     while x.node and (x.node.op.view or x.op in (base.IDENTITY, base.CAST, WITH_UPDATE)):
         x = x.node.inputs[0]
-    return x.node if x.node and x.node.op.name in ("softmax", "sigmoid") else None
+    return x.node
+
+
+def probability_source(x: Tensor) -> Node | None:
+    """The softmax or sigmoid whose output this is, if it is one's."""
+    node = last_operation(x)
+    return node if node and node.op.name in ("softmax", "sigmoid") else None

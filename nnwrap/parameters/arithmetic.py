@@ -9,7 +9,7 @@ from nnwrap import storage
 from nnwrap.core import dtypes
 from nnwrap.core.dtypes import Array
 from nnwrap.errors import ConfigError, ShapeError, listed
-from nnwrap.storage.contents import FilePath
+from nnwrap.storage.contents import FilePath, learned_encoding
 
 Parameters = Mapping[str, Array]
 
@@ -77,5 +77,7 @@ def average_files(paths: Sequence[FilePath], weights: Sequence[float] | None = N
         raise ConfigError(f"the files are for different conv formats ({listed(sorted(map(str, formats)))})")
     if len({json.dumps(file.state["columns"]) for file in files if file.state.get("columns")}) > 1:
         raise ConfigError("the files were trained on frames with other columns, or with them in another order")
+    if any(learned_encoding(file.definition) != learned_encoding(files[0].definition) for file in files):
+        raise ConfigError("the files' encodings were learned from other rows, so their parameters mean other things")
     mean = average([file.parameters for file in files], weights)
-    return storage.Contents(mean, {}, files[0].definition, files[0].state, files[0].tags)
+    return storage.Contents(mean, {}, files[0].definition, files[0].state | {"averaged": True}, files[0].tags)

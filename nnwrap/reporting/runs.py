@@ -137,7 +137,10 @@ def _add_results(run: Run, metadata: Metadata, position: Mapping[str, Any], opti
     stopping = read_item(options, "early_stopping", EarlyStopping | None)
     unrestored = any(name.startswith(_KEPT_BEST) for name in metadata["optimizer"])
     run.results_epoch = run.epochs
-    if run.epochs < until:
+    if metadata["state"].get("averaged"):
+        run.results_epoch = None
+        run.notes.append("it is an average of runs, so it has no results of its own")
+    elif run.epochs < until:
         ahead = f", and its weights are {batch} batches past these results" if batch else ""
         run.notes.append(f"it is unfinished, at {run.epochs} of {until} epochs{ahead}")
     elif stopping and stopping.restore_best and not unrestored:

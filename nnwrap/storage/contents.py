@@ -1,5 +1,6 @@
 """What a parameter file holds and where: the facts that the writer and the reader share."""
 
+import json
 import os
 import re
 from dataclasses import dataclass, field
@@ -13,7 +14,7 @@ from nnwrap.core.dtypes import INTEGERS, Array
 
 FilePath = str | os.PathLike[str]
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RESERVED = "_nnwrap"
 CHECKSUMS = f"{RESERVED}/checksums"
 DEFINITION = f"{RESERVED}/definition"
@@ -57,3 +58,12 @@ def checksum(value: Array | bytes) -> str:
     # bfloat16 has no buffer format, hence the view.
     data = value if isinstance(value, bytes) else value.reshape(-1).view(np.uint8).data
     return xxhash.xxh3_64_hexdigest(data)
+
+
+def learned_encoding(definition: str | None) -> object:
+    """What a definition says that the network has learned of a table's columns, if anything: only to compare."""
+    try:
+        data = json.loads(definition or "{}")["data"]
+        return list(data["features"].items()), list(data["targets"].items())
+    except (ValueError, RecursionError, LookupError, TypeError, AttributeError):
+        return None

@@ -38,8 +38,8 @@ class Job(Thread):
             raise self.error
 
 
-def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """`function` of each item, on up to four threads, which is enough to fill the memory bus."""
+def parallel_map(function: Callable[[Item], Result], items: Sequence[Item], most: int = 4) -> list[Result]:
+    """`function` of each item, on at `most` that many threads. Four are enough to fill the memory bus."""
     queue = deque(enumerate(items))
     results: dict[int, Result] = {}
 
@@ -51,7 +51,7 @@ def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> l
                 return
             results[index] = function(item)
 
-    n_threads = min(4, os.cpu_count() or 1, len(items))
+    n_threads = min(most, os.cpu_count() or 1, len(items))
     helpers = [Job(work) for _ in range(n_threads - 1)]  # this thread works too
     try:
         work()

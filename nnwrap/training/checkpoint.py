@@ -12,11 +12,13 @@ import numpy as np
 from nnwrap import storage
 from nnwrap.core.dtypes import Array
 from nnwrap.core.fields import read, read_item
+from nnwrap.core.registry import plain
 from nnwrap.errors import ConfigError, Error, FileError
 from nnwrap.graph import names
 from nnwrap.models import Model, make_model, numbering
+from nnwrap.session import Session
 from nnwrap.session.sizes import SizeHistory
-from nnwrap.storage.contents import FilePath
+from nnwrap.storage.contents import FilePath, learned_encoding
 from nnwrap.training.position import Position
 from nnwrap.training.state import TrainState
 
@@ -38,9 +40,22 @@ def _model_text(model: Model) -> str:
 
 
 def definition(state: TrainState) -> str:
-    """The model and its `train` section as JSON."""
+    """The model, its `train` section and any encoding, as JSON."""
     state.model_json = state.model_json or _model_text(state.model)
-    return f'{{"model": {state.model_json}, "train": {json.dumps(state.options.to_config())}}}'
+    data = f', "data": {state.encoding.text}' if state.encoding else ""
+    return f'{{"model": {state.model_json}, "train": {json.dumps(state.options.to_config())}{data}}}'
+
+
+def check_same_encoding(state: TrainState, definition: str | None) -> None:
+    """Refuse the whole of another network's parameters if they were trained on inputs that mean something else."""
+    if state.encoding and learned_encoding(definition) not in (
+        None,
+        learned_encoding(f'{{"data": {state.encoding.text}}}'),
+    ):
+        raise FileError(
+            "the file's encoding was learned from other rows or columns than this network's, so its parameters would "
+            "be given other inputs than they were trained on. Open it with nn.load(path), which takes both."
+        )
 
 
 def _definition_if_any(state: TrainState) -> str | None:
@@ -94,6 +109,7 @@ def snapshot(state: TrainState, optimizer: bool, described: bool = True) -> stor
             "step": session.store.step,
             "other_step": session.store.other_step,
             "frozen": [variable.name for variable in state.variables if variable in state.frozen],
+            "settings": plain(state.settings),
             "columns": dict(state.column_names.names),
             "resumable": state.resumable,
             "position": asdict(state.position),
@@ -103,6 +119,20 @@ def snapshot(state: TrainState, optimizer: bool, described: bool = True) -> stor
         tags = {"backend": session.backend.name, "dtype": model.dtype, "conv_format": model.conv_format}
         arrays = _training_arrays(state) if optimizer else {}
         return storage.Contents(session.get_values(state.variables), arrays, text, facts, tags)
+
+
+def resized(state: TrainState, other: TrainState) -> storage.Contents:
+    """An untrained state for another of the same model, in which an encoding has changed some variables' shapes."""
+    contents, shapes = snapshot(state, True, described=False), {v.name: v.shape for v in other.variables}
+    changed = [variable for variable in state.variables if shapes.get(variable.name) != variable.shape]
+    for name, initial in Session(state.session.backend.name, state.session.seed, "cpu").get_values(changed).items():
+        if not np.array_equal(initial, contents.parameters.pop(name)):
+            raise ConfigError(
+                f"{name} has been set, but this fit holds out other rows than nn.load expected, which changes its "
+                "shape. Give nn.load the same validation_split."
+            )
+    contents.parameters |= other.session.get_values([v for v in other.variables if v.name not in contents.parameters])
+    return contents
 
 
 def _restore_training_arrays(state: TrainState, arrays: dict[str, Array]) -> None:
@@ -136,6 +166,7 @@ def restore(state: TrainState, contents: storage.Contents) -> None:
     arrays = {_in_scopes(name, scopes): array for name, array in contents.optimizer.items()}
     with session.lock:
         session.check_layout(contents.tags)
+        settings = read_item(facts, "settings", dict[str, object], state.settings)
         step, other_step = (read_item(facts, key, int, 0) for key in ("step", "other_step"))
         seed, columns = read_item(facts, "seed", int, session.seed), column_names(facts)
         frozen = {_in_scopes(name, scopes) for name in read_item(facts, "frozen", list[str], [])}
@@ -155,7 +186,7 @@ def restore(state: TrainState, contents: storage.Contents) -> None:
         session.seed, session.store.step, session.store.other_step = seed, step, other_step
         state.history = {name: list(values) for name, values in history.items()}
         state.position, state.column_names.names, state.resumable = position, columns, resumable
-        state.size_histories = size_histories
+        state.size_histories, state.settings = size_histories, settings
         if "frozen" in facts:
             state.frozen = {variable for variable in state.variables if variable.name in frozen}
         _restore_training_arrays(state, arrays)
@@ -165,6 +196,8 @@ def load_parameters(state: TrainState, path: FilePath, options: Mapping[str, Any
     """Set the model's variables from a file. If that sets them all, the frames' columns come along."""
     metadata = storage.read_metadata(path)
     scopes = renumbered(state.model, metadata["parameters"])
+    if not options:  # with any, the user is choosing what to take
+        check_same_encoding(state, metadata["definition"])
     options = {"rename": scopes, **options} if scopes else options
     report = state.session.load_from_file(path, variables=state.variables, **options)
     state.optimizer_state.restart_averages(report.loaded)

@@ -21,7 +21,7 @@ from nnwrap.storage.atomic import replacing
 from nnwrap.storage.hdf5 import open_hdf5
 from nnwrap.training.network import Network
 
-_SUFFIXES = (".npy", ".npz", ".h5", ".hdf5")
+SUFFIXES = (".npy", ".npz", ".h5", ".hdf5")
 _UNREADABLE = (ValueError, EOFError, OSError, zipfile.BadZipFile, zlib.error)
 _BROKEN_LINK = (KeyError, RuntimeError)  # h5py raises the second for a loop of links
 _WEIGHT = "sample_weight"
@@ -30,7 +30,10 @@ _WEIGHT = "sample_weight"
 def _opened(path: str, role: str) -> Mapping[str, Any]:
     """A file's arrays by name. The one array of a .npy file is named `role`. Only a .npz file is read into memory."""
     if (kind := foreign.foreign_kind(path, text=True)) not in (None, foreign.NPY, foreign.NPZ):
-        raise FeedError(f"cannot read the data: it looks like {kind}. Data is read from .npz, .npy and HDF5 files.")
+        raise FeedError(
+            f"cannot read the data: it looks like {kind}. A model with `input` takes .npz, .npy and HDF5 files. For a "
+            "table or a folder of images, give the model a `data` section in its place."
+        )
     try:
         arrays = open_hdf5(path) if h5py.is_hdf5(path) else np.load(path, mmap_mode="r")
     except _UNREADABLE as error:
@@ -180,8 +183,8 @@ def linked_files(path: str) -> list[str]:
 
 def check_writable(path: str, count: int) -> None:
     """Refuse a file name whose format cannot hold that many arrays."""
-    if Path(path).suffix.lower() not in _SUFFIXES[count > 1 :]:
-        raise FeedError(f"{path}: the name of a file of {count} array(s) must end in {listed(_SUFFIXES[count > 1 :])}")
+    if Path(path).suffix.lower() not in SUFFIXES[count > 1 :]:
+        raise FeedError(f"{path}: the name of a file of {count} array(s) must end in {listed(SUFFIXES[count > 1 :])}")
 
 
 def write_data(path: str, results: object) -> None:

@@ -1,24 +1,32 @@
 """`nn.load`: a Network from a model file, a saved one or a Keras one."""
 
 import json
+import sys
 import warnings
 from collections.abc import Mapping
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import h5py
 
 from nnwrap import interchange, storage
-from nnwrap.core.fields import check_keys, where
+from nnwrap.core.fields import check_keys, read, remarked, where
+from nnwrap.data.encoding import Encoding
+from nnwrap.data.review import in_brief
+from nnwrap.data.section import DataSection
 from nnwrap.errors import ConfigError, FileError, located
 from nnwrap.graph import names
 from nnwrap.graph.origin import Origin, originating
-from nnwrap.models import get_model_config, make_model
+from nnwrap.models import make_model
 from nnwrap.models.building import is_model
+from nnwrap.models.reader import NEEDS_DATA, ModelFile
+from nnwrap.session import Session
 from nnwrap.storage.contents import FilePath
 from nnwrap.storage.foreign import KERAS_HDF5
 from nnwrap.training import stand_ins
+from nnwrap.training.drafting import Draft, built, for_targets
 from nnwrap.training.model_io import ModelIO
 from nnwrap.training.network import Network
 from nnwrap.training.options import Train
@@ -39,27 +47,40 @@ def _stored_definition(contents: storage.Contents) -> Any:
         definition = json.loads(contents.definition)
     except (ValueError, RecursionError) as error:
         raise FileError(f"the stored model is not valid JSON: {error}") from None
-    check_keys(definition, "the stored definition", ("model", "train"), ("model", "train"))
+    check_keys(definition, "the stored definition", ("model", "train", "data"), ("model", "train"))
     return definition
 
 
-def _read(path: FilePath, settings: Mapping[str, object] | None) -> tuple[Any, Any, storage.Contents | None]:
-    """The model's config, its `train` section, and the contents of a saved file."""
+def _read(path: FilePath, settings: Mapping[str, object] | None) -> ModelFile | storage.Contents:
+    """A model file, or the contents of a saved one."""
     with located(str(path)):
         if kind := storage.foreign_kind(path):
             advice = ". Only a whole model in Keras 3's .keras format can be imported." * (kind == KERAS_HDF5)
             raise FileError(f"this is {kind}, not a YAML model or a network that nnwrap saved{advice}")
         if not is_saved(path):
-            config = get_model_config(path, **{str(key): value for key, value in (settings or {}).items()})
-            return config, config.get("train") if is_model(config) else None, None
+            return ModelFile(path, {str(key): value for key, value in (settings or {}).items()})
         if settings:
             raise ConfigError("a saved network has no placeholders left for settings to fill")
-        contents = storage.read_file(path)
-        definition = _stored_definition(contents)
-        return definition["model"], definition["train"], contents
+        return storage.read_file(path)
 
 
-def _network(path: FilePath, config: Any, train: Any, model: Any, **session: Any) -> Network:
+def needs_data(path: FilePath, settings: Mapping[str, object] | None) -> bool:
+    """Whether a path is a model file with a `data` section."""
+    if interchange.is_keras(path) or is_saved(path):
+        return False
+    return isinstance(file := _read(path, settings), ModelFile) and file.has_data
+
+
+def _config(file: ModelFile) -> tuple[Any, Any]:
+    """The config of a model file that has no `data` section, and its `train` section."""
+    if file.has_data:
+        with located(file.path):
+            raise ConfigError(NEEDS_DATA)
+    config = file.config()
+    return config, config.get("train") if is_model(config) else None
+
+
+def _network(path: FilePath, model: Any, train: Any, encoding: Encoding | None, **session: Any) -> Network:
     with located(str(path)):
         if isinstance(model, list | dict):
             raise ConfigError(
@@ -67,7 +88,8 @@ def _network(path: FilePath, config: Any, train: Any, model: Any, **session: Any
             )
         ModelIO(model)  # so that an unbuilt model is refused with the file's name
     net = Network(model, **session)
-    with located(where(config, "train") or str(path)):
+    net.train_state.encoding = encoding
+    with located(where(train) or str(path)):
         net.trainer.configure(Train.from_config(train))
     return net
 
@@ -94,27 +116,85 @@ def check(path: FilePath, settings: Mapping[str, object] | None = None) -> Any:
     """The models in a file, built and checked against their `train` section. No framework is imported."""
     if interchange.is_keras(path):
         return _from_keras(path, settings).model
-    config, train, contents = _read(path, settings)
-    if contents is not None:
-        with stand_ins.allowed():
-            return _built(path, config)
+    file = _read(path, settings)
+    if isinstance(file, storage.Contents):
+        with located(str(path)), stand_ins.allowed():
+            return _built(path, _stored_definition(file)["model"])
+    config, train = _config(file)
     models = _built(path, config)
     if train is not None and models.output is not None:
-        net = _network(path, config, train, models, backend="numpy")
         with located(where(config, "train") or str(path)):
-            net.trainer.objective.rehearse()
+            _network(path, models, train, None, backend="numpy").trainer.objective.rehearse()
     return models
 
 
-def _own_network(path: FilePath, settings: Mapping[str, object] | None, session: Mapping[str, object]) -> Network:
-    config, train, contents = _read(path, settings)
-    with nullcontext() if contents is None else stand_ins.allowed():
-        net = _network(path, config, train, _built(path, config), **session)
-    if contents is not None:
-        with located(str(path)):
-            net.trainer.restore(contents)
-        net.train_state.model_json = json.dumps(config)
+def _saved_network(path: FilePath, contents: storage.Contents, session: Mapping[str, Any]) -> Network:
+    with located(str(path)), stand_ins.allowed():
+        definition = _stored_definition(contents)
+        encoding = Encoding.from_config(definition["data"]) if "data" in definition else None
+        net = _network(path, _built(path, definition["model"]), definition["train"], encoding, **session)
+    with located(str(path)):
+        net.trainer.restore(replace(contents, definition=None))
+    net.train_state.model_json = json.dumps(definition["model"])
     return net
+
+
+def _with_encoding(file: ModelFile, encoding: Encoding, options: Mapping[str, object], **session: Any) -> Network:
+    model, train = built(file, encoding)
+    with located(file.path):
+        train = read(train, Mapping, "train")
+        train = for_targets(encoding, remarked({**train, **options}, train), complete=True)
+    return _network(file.path, model, train, encoding, **session)
+
+
+def _drafted_network(
+    file: ModelFile, data: object, options: Mapping[str, object], session: Mapping[str, Any]
+) -> Network:
+    """A network for a `data` section. The seed decides which rows are learned from, so it is drawn first."""
+    if (seed := session["seed"]) is None:
+        drawn = Session(session["backend"], None, session["device"])
+        drawn.share_seed()
+        seed = drawn.seed
+    draft = Draft.read(file, data, read(seed, int, "seed"), options)
+    net = _with_encoding(file, draft.survey.learned(draft.split), options, **{**session, "seed": seed})
+    net.train_state.draft = draft
+    return net
+
+
+def _own_network(
+    path: FilePath,
+    settings: Mapping[str, object] | None,
+    data: object,
+    options: dict[str, object],
+    session: Mapping[str, Any],
+) -> Network:
+    """The network of a model file or a saved one. Any `options` that it has applied are removed from that dict."""
+    file = _read(path, settings)
+    if isinstance(file, storage.Contents):
+        return _saved_network(path, file, session)
+    if file.has_data and data is not None:
+        net = _drafted_network(file, data, options, session)
+        options.clear()
+    else:
+        config, train = _config(file)
+        with located(where(config, "train") or str(path)) if train is not None else nullcontext():
+            net = _network(path, _built(path, config), train, None, **session)
+    net.train_state.settings = file.settings
+    return net
+
+
+def as_written(path: FilePath, settings: Mapping[str, object] | None, net: Network) -> Network | None:
+    """What a model file gives with a network's own encoding, to compare the two. None if it could not have that."""
+    file = None if interchange.is_keras(path) else _read(path, settings)
+    if not (isinstance(file, ModelFile) and file.has_data):
+        return load(path, "numpy", settings=settings)
+    with located(file.path):
+        if (
+            not net.encoding
+            or DataSection.from_config(file.part("data")).to_config() != net.encoding.section.to_config()
+        ):
+            return None
+    return _with_encoding(file, net.encoding, {}, backend="numpy")
 
 
 def load(
@@ -126,12 +206,18 @@ def load(
     debug: bool = False,
     parameters: FilePath | None = None,
     origin: str | None = None,
+    *,
+    data: object = None,
+    verbose: bool = True,
     **options: object,
 ) -> Network:
     """A Network from a YAML model, a file that `Network.save` wrote or a .keras file, in a namespace of its own.
 
     `settings` fills a YAML file's placeholders, and `options` override its `train` section. `parameters` is a
     file to `restore` into the model, such as another tool's. What a Keras import leaves out comes as a warning.
+
+    A model file with a `data` section needs `data`, a table, from whose training rows the encoding is learned. The
+    kinds of its columns are printed, if `verbose`.
     """
     session = {"backend": backend, "seed": seed, "device": device, "debug": debug}
     if interchange.is_keras(path):
@@ -140,7 +226,11 @@ def load(
             warnings.warn("\n  ".join([f"{path} is imported, but:", *imported.notes]), stacklevel=2)
         net = network_of(imported, **session)
     else:
-        net = _own_network(path, settings, session)
+        net = _own_network(path, settings, data, options, session)
+    if data is not None and net.train_state.draft is None:
+        raise ConfigError(f"{path} is not a model file with a `data` section, so it learns nothing from data=...")
+    if verbose and net.train_state.draft and not net.rank:
+        print("\n".join(in_brief(net.tables.encoding, net.tables.used_inputs)), file=sys.stderr, flush=True)
     if options:
         net.configure(**options)
     if parameters is not None:

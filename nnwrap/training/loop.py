@@ -4,13 +4,13 @@ import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
 from nnwrap.core.interrupts import Uninterrupted
+from nnwrap.data.batches import Batches
 from nnwrap.data.columns import Columns
-from nnwrap.data.streams import Stream
-from nnwrap.data.tables import Batches
+from nnwrap.data.streams import Stream, in_epochs
 from nnwrap.errors import ConfigError, FeedError, located
 from nnwrap.training import resuming
 from nnwrap.training.callbacks import Callback, Logs
@@ -44,9 +44,9 @@ class _Epoch:
         at = self.state.position
         self.totals = RunningTotals(steps, at.batch, at.sums)
         self.totals.collected, self.totals.fingerprint = self.state.collected, at.fingerprint
-        if not at.batch:
+        if not at.batch and isinstance(data, Stream):
             self.state.reset_carried()
-        elif self.sample is not None:
+        elif at.batch and self.sample is not None:
             self._check_resumed(self.sample)
 
     def _check_resumed(self, sample: Columns) -> None:
@@ -62,8 +62,21 @@ class _Epoch:
     def _calls(self) -> Iterator[Call]:
         if isinstance(self.data, Stream):
             return stream_calls(self.steps, self._sampled(), "fit")
-        singly = any(not hook.interval() for hook in self.hooks)
-        return table_calls(self.steps, self.data, "fit", self.totals.batches, singly)
+        return self._table_calls(self.data)
+
+    def _table_calls(self, batches: Batches) -> Iterator[Call]:
+        """The epochs so far and this one lie end to end over passes through the table. As a rule, one is one pass."""
+        state, done = self.state, self.totals.batches
+        singly, n_steps = any(not hook.interval() for hook in self.hooks), state.position.n_batches or 0
+        while done < n_steps:
+            number, first = divmod(state.position.epoch * n_steps + done, len(batches))
+            span = range(first, min(first + n_steps - done, len(batches)))
+            if not first and state.carried:
+                self.totals.wait()
+                state.reset_carried()
+            own = replace(batches, seed=batches.seed and [state.session.seed, number])
+            yield from table_calls(self.steps, own, "fit", span, done, singly)
+            done += len(span)
 
     def _sampled(self) -> Iterator[tuple[Columns, str]]:
         for columns, fingerprint in self._batches:
@@ -151,6 +164,8 @@ class Fit(Generic[Net]):
 
     def _find_place(self) -> None:
         state, at = self.steps.state, self.steps.state.position
+        if (n_steps := self.options.steps_per_epoch) and isinstance(self.data, Stream):
+            self.data = in_epochs(self.data, n_steps, (at.epoch - at.start) * n_steps)
         for each in (self.data, self.validation):
             if isinstance(each, Stream) and each.once and at.until - at.epoch > 1:
                 raise FeedError("a generator lasts for one epoch. Pass the function that makes it instead.")
@@ -159,7 +174,7 @@ class Fit(Generic[Net]):
         if at.batch and not state.collected and any(metric.collects for metric in self.steps.objective.all_metrics()):
             message = "the file holds no scores, so this epoch's AUC, R2 and the like cover only its rest"
             warnings.warn(message, stacklevel=5)
-        at.n_batches = len(self.data) if isinstance(self.data, Batches) else self.data.length
+        at.n_batches = n_steps or (len(self.data) if isinstance(self.data, Batches) else self.data.length)
 
     def _hook(self, callback: Callback[Net]) -> _StepHook:
         first = time.monotonic() + callback.interval
@@ -183,8 +198,6 @@ class Fit(Generic[Net]):
                     f"{state.position.until} change no weight. Give it more `steps`.",
                     stacklevel=5,
                 )
-            if isinstance(self.data, Batches) and self.data.seed is not None:
-                self.data.seed = [state.session.seed, state.position.epoch]
             if (logs := _Epoch(self.steps, self.data, hooks).run()) is None:
                 return
             logs |= self._validated()

@@ -3,13 +3,19 @@
 import copy
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
+from functools import partial
 from typing import Any, Self, TypedDict
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from nnwrap import interchange, storage
 from nnwrap.core.dtypes import Array
 from nnwrap.core.fields import Count, read
+from nnwrap.data.encoding import Encoding
+from nnwrap.data.splitting import Split
+from nnwrap.data.writing import write_table
 from nnwrap.errors import ConfigError, located
 from nnwrap.graph import Variable
 from nnwrap.inspection import tracing, values
@@ -20,12 +26,15 @@ from nnwrap.session import Session, formats
 from nnwrap.storage.contents import FilePath
 from nnwrap.training import checkpoint, pickling, resuming, stand_ins
 from nnwrap.training.callbacks import Callback, Logs
+from nnwrap.training.confusion import confusion
+from nnwrap.training.drafting import Draft, built, for_targets
 from nnwrap.training.model_io import ModelIO
 from nnwrap.training.options import Train
 from nnwrap.training.position import Position
 from nnwrap.training.predictor import Predictor
 from nnwrap.training.progress import Progress
 from nnwrap.training.state import TrainState
+from nnwrap.training.table_feed import TableFeed
 from nnwrap.training.trainer import LASTING, Trainer
 
 
@@ -69,8 +78,9 @@ class Network:
             self.session.share_seed()
         self.train_state = TrainState(model, self.session)
         values.HELD.update(self.train_state.variables)
-        self.trainer = Trainer(self.train_state, self.model_io)
-        self.predictor = Predictor(model, self.model_io, self.session, self.train_state.column_names)
+        self.tables = TableFeed(self.train_state, self.model_io)
+        self.trainer = Trainer(self.train_state, self.model_io, self.tables)
+        self.predictor = Predictor(self.train_state, self.model_io, self.tables)
         self.configure(**options)
 
     # Where it stands
@@ -99,6 +109,11 @@ class Network:
     def history(self) -> dict[str, list[float]]:
         """The loss and each metric for every epoch so far, over all calls of `fit`."""
         return self.train_state.history
+
+    @property
+    def encoding(self) -> Encoding | None:
+        """What it has learned of a table's columns, if its model has a `data` section: `features` and `targets`."""
+        return self.train_state.encoding
 
     def summary(self) -> None:
         """Print the layers, their shapes and their parameter counts."""
@@ -130,7 +145,7 @@ class Network:
 
     def configure(self, **options: object) -> None:
         """Change keys of the `train` section for good. A different optimizer starts afresh."""
-        self.trainer.change_options(options)
+        self.trainer.change_options(for_targets(self.encoding, options) if self.encoding else options)
         self._forget_functions()
 
     def _forget_functions(self) -> None:
@@ -182,8 +197,9 @@ class Network:
     ) -> dict[str, list[float]]:
         """Train for `epochs` more epochs, and return their history. `options` override the `train` section.
 
-        `x` and `y` are arrays, HDF5 datasets, memory maps or dicts of them; or `x` alone yields batches.
-        `validation_data` is (x, y), (x, y, sample_weight) or such an iterable. A new cost, optimizer, metrics,
+        `x` and `y` are arrays, HDF5 datasets, memory maps or dicts of them; or `x` alone yields batches; or with a
+        `data` section, `x` is a table: a file, a folder, a frame or a dict of columns.
+        `validation_data` is (x, y), (x, y, sample_weight), such an iterable or a table. A new cost, optimizer, metrics,
         class_weight, freeze, precision or log_gradient_norm stays afterwards. With `resume`, it finishes the last fit
         instead, with that fit's options; `epochs` is then that fit's new total. With `debug`, a step that is refused
         for NaN or infinity names the op at fault.
@@ -192,12 +208,28 @@ class Network:
         hooks = [callback for callback in hooks if not (callback.writes and self.rank)]
         if resume:
             resuming.check_resumable(self.train_state)
-        self.options.replaced(options)  # so that a wrong option changes nothing
+        # Checked first, so that a wrong option changes nothing.
+        checked = self.options.replaced(for_targets(self.encoding, options) if self.encoding else options)
+        if not resume and self.train_state.draft and not self.step:
+            self._learn_encoding(self.train_state.draft, self.trainer.split(checked, validation_data))
         if lasting := {key: value for key, value in options.items() if key in LASTING}:
             self.configure(**lasting)
         overrides = {key: value for key, value in options.items() if key not in LASTING}
         with self._debugging(debug):
-            return self.trainer.fit((x, y, sample_weight), validation_data, overrides, resume, hooks, self)
+            history = self.trainer.fit((x, y, sample_weight), validation_data, overrides, resume, hooks, self)
+        self.train_state.draft = None if self.step else self.train_state.draft
+        return history
+
+    def _learn_encoding(self, draft: Draft, split: Split) -> None:
+        """Learn the encoding again if this fit holds out other rows than `load` expected. Sizes may change with it."""
+        if split == draft.split:
+            return
+        encoding = draft.survey.learned(split)
+        twin = Network(built(draft.file, encoding)[0], seed=self.seed, **self._placement())
+        twin.train_state.encoding, twin.train_state.draft = encoding, replace(draft, split=split)
+        twin.trainer.configure(self.options)
+        twin.trainer.restore(checkpoint.resized(self.train_state, twin.train_state))
+        vars(self).update(vars(twin))
 
     @contextmanager
     def _debugging(self, debug: bool) -> Iterator[None]:
@@ -230,6 +262,40 @@ class Network:
         If the batches of an iterable give rows of different shapes, the result is a list of those rows.
         """
         return self.predictor.predict(x, outputs, batch_size)
+
+    def predict_table(
+        self, table: object, *, keep: Sequence[str] | str = (), batch_size: int | None = None
+    ) -> dict[str, Array]:
+        """A column named as each target, in its own words or units, and a probability for each class.
+
+        It has a row for each row of `table`, in order. `keep` names columns to copy, such as an id. The result is a
+        dict of arrays, which `pandas.DataFrame` and `polars.DataFrame` take. It needs a `data` section.
+        """
+        parts = list(self._predictions(table, keep, batch_size))
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+    def write_predictions(
+        self, table: object, path: FilePath, *, keep: Sequence[str] | str = (), batch_size: int | None = None
+    ) -> None:
+        """`predict_table` into a .csv, .tsv, .jsonl, .parquet or .xlsx file, a part at a time."""
+        write_table(path, self._predictions(table, keep, batch_size), source=table)
+
+    def _predictions(
+        self, table: object, keep: Sequence[str] | str, batch_size: int | None
+    ) -> Iterator[dict[str, Array]]:
+        run = partial(self.predictor.run, outputs=None, batch_size=batch_size)
+        return self.tables.named(table, run, self.trainer.objective.costs, [keep] if isinstance(keep, str) else keep)
+
+    def encode(self, table: object) -> dict[str, Array]:
+        """A table as the arrays that the model takes, by the names of its inputs. An exported model takes these."""
+        return {name: array for (_, name), array in self.tables.columns(table).items()}
+
+    def confusion_matrix(self, x: object, y: object = None, *, output: str | None = None) -> tuple[Array, list[str]]:
+        """How many rows of each true class (down) are taken for each class (across), and the classes' names.
+
+        The data is given as for `evaluate`. Of several outputs, it is for the first that has classes, or for `output`.
+        """
+        return confusion(self.trainer, self.predictor, self.trainer.data(x, y), output)
 
     def trace(self, x: object, *, training: bool = False) -> Any:
         """Run each layer's `build` again on one batch, so that `print` and `breakpoint()` see values there.
@@ -316,6 +382,7 @@ class Network:
         """A network of the same model, which never changes, with a copy of all the state."""
         twin = memo[id(self)] = type(self).__new__(type(self))
         Network.__init__(twin, self.model, seed=0, **self._placement())
+        twin.train_state.encoding, twin.train_state.draft = self.encoding, self.train_state.draft
         twin.trainer.configure(self.options)
         twin.trainer.restore(checkpoint.snapshot(self.train_state, True, described=False))
         twin.train_state.model_json = self.train_state.model_json
@@ -331,8 +398,9 @@ class Network:
     def __setstate__(self, pickled: tuple[str, storage.Contents, _Placement]) -> None:
         definition, contents, placement = pickled
         with stand_ins.allowed():
-            model, options, model_json = pickling.rebuilt(definition)
+            model, options, encoding, model_json = pickling.rebuilt(definition)
             Network.__init__(self, model, seed=0, **placement)
+            self.train_state.encoding = encoding
             self.trainer.configure(options)
         self.trainer.restore(contents)
         self.train_state.model_json = model_json

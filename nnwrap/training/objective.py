@@ -72,6 +72,7 @@ class Objective:
         self.optimizer, self.namespace = optimizer_state.optimizer, optimizer_state.namespace
         self.frozen, self.masks = frozenset(state.frozen), dict(state.masks)
         self._trained = state.trained_variables()
+        self.units = state.encoding.units if state.encoding else {}
         self.class_weight = list(options.class_weight or ())
         self.log_gradient_norm = options.log_gradient_norm
         self.costs: dict[str, Cost] = {}
@@ -169,6 +170,12 @@ class Objective:
         target, prediction = feeds["y", name], self.model_io.outputs[name]
         return target[..., None] if prediction.dims[-1:] == (1,) and target.n_dim == prediction.n_dim - 1 else target
 
+    def _standardised(self, x: Tensor, name: str) -> Tensor:
+        """A target or an output as its cost sees it. Metrics see a table's numbers in their own units."""
+        if (units := self.units.get(name, (0, 1))) == (0, 1):
+            return x
+        return ops.cast((x - units[0]) / units[1], dtypes.accumulator(self.model.dtype))
+
     def _weights(self, feeds: Mapping[Key, Tensor], name: str) -> Tensor | None:
         weights = feeds.get(("sample_weight", name))
         if weights is None or not self.costs[name].weighs_samples:
@@ -191,7 +198,8 @@ class Objective:
         for name, cost in self.costs.items():
             cost.weigh_classes(self.class_weight)
             weights, others = self._weights(feeds, name), self._named_inputs(cost)
-            loss = cost(self._target(feeds, name), self.model_io.outputs[name], sample_weight=weights, **others)
+            pair = self._target(feeds, name), self.model_io.outputs[name]
+            loss = cost(*(self._standardised(x, name) for x in pair), sample_weight=weights, **others)
             if loss.dims:
                 raise ConfigError("a Network needs a scalar from its cost, so `elementwise` must be false")
             parts.append((name if len(self.model_io.outputs) > 1 else "", loss, cost.count(loss)))

@@ -1,37 +1,15 @@
 """The `train` section of a model file, which is also what `Network` and `fit` take as keywords."""
 
 from collections.abc import Mapping
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import numpy as np
 
 from nnwrap.backends.base import Precision
 from nnwrap.core.fields import Count, Index, NonNegative, Rate, remarked, where
-from nnwrap.core.registry import Component, plain
+from nnwrap.core.sections import Section
 from nnwrap.errors import ConfigError, located
 from nnwrap.optimizers import Optimizer
-
-
-class Section(Component, abstract=True):
-    """A component that is written as its arguments alone, since its key says what it is."""
-
-    kind = "section"
-
-    @classmethod
-    def from_config(cls, config: Any) -> Self:
-        """Make it from a mapping of its arguments."""
-        if isinstance(config, cls):
-            return config
-        with located(where(config)):
-            return cls.from_arguments({} if config is None else config)
-
-    def to_config(self) -> dict[str, Any]:
-        """Its arguments as plain data."""
-        return plain(self.args)  # type: ignore[no-any-return]
-
-    def replaced(self, changes: Mapping[str, object]) -> Self:
-        """A copy with some arguments changed."""
-        return self.from_config(self.args | dict(changes))
 
 
 class _Watcher(Section):
@@ -62,6 +40,7 @@ class Train(Section, abstract=True):
     `shuffle` is on by default, unless a layer carries state. `validation_split` holds out that fraction of the
     rows, chosen by the seed. `freeze` lists scopes or patterns that are not trained. `log_gradient_norm` adds
     `gradient_norm` to the results, and with `per_variable` each variable's own to what callbacks see.
+    With `steps_per_epoch`, an epoch is that many batches, and the next goes on where it ended.
     """
 
     kind = "train"
@@ -78,6 +57,7 @@ class Train(Section, abstract=True):
     freeze: list[str] | str | None = None
     precision: Precision = "float32"
     log_gradient_norm: bool | Literal["per_variable"] = False
+    steps_per_epoch: Count | None = None
 
     def _assign(self, args: Mapping[str, Any]) -> None:
         if isinstance(args, Mapping) and "learning_rate" in args:

@@ -10,10 +10,11 @@ import numpy as np
 from nnwrap.backends.base import Started
 from nnwrap.core.dtypes import Array
 from nnwrap.data import nonfinite
+from nnwrap.data.batches import Batches
 from nnwrap.data.columns import Columns
 from nnwrap.data.sources import read_rows
 from nnwrap.data.streams import Stream
-from nnwrap.data.tables import WINDOW_BYTES, Batches, Table, read_ahead
+from nnwrap.data.tables import WINDOW_BYTES, Table, read_ahead
 from nnwrap.errors import CheckError, FeedError, NotFiniteError, located
 from nnwrap.session.data_parallel import DataParallelFunction, share_of
 from nnwrap.training.callbacks import Logs
@@ -47,18 +48,25 @@ def stream_calls(steps: Steps, batches: Iterator[tuple[Columns, str]], purpose: 
 
 
 def table_calls(
-    steps: Steps, batches: Batches, purpose: Purpose, skip: int = 0, singly: bool = False
+    steps: Steps, batches: Batches, purpose: Purpose, span: range | None = None, done: int = 0, singly: bool = False
 ) -> Iterator[Call]:
-    """The calls for a table's batches after the first `skip`. Small steps go to the backend several at a time.
+    """The calls for a `span` of a table's batches, or all, which follow `done` others in the running totals.
 
-    None waits for a GPU, so the next batch is gathered and sent while the last is computed.
+    Small steps go to the backend several at a time. None waits for a GPU, so the next batch is gathered and sent
+    while the last is computed.
     """
-    table, size = batches.table, batches.size
+    table, size, span = batches.table, batches.size, span or range(len(batches))
+    encoder = table.encoder
+
+    def find(number: int) -> tuple[Columns, Array]:
+        return batches.find(number - done + span.start)
+
     first = table.take(table.rows[:size])
     function, graph = steps.get(first, purpose)
     # The grouping depends on nothing but the model and the data, so a resumed run makes the same calls.
     full = (len(table) - batches.last) // size
-    most = max(min(_GROUP_BYTES // (table.row_bytes * size), _MOST_REPEATS), 1)
+    row_bytes = encoder.row_bytes if encoder else table.row_bytes
+    most = max(min(_GROUP_BYTES // (row_bytes * size), _MOST_REPEATS), 1) if table.lengths is None else 1
     singly = singly or full < 16 or not all(array.ndim for array in first.values())
     repeats = 1 if singly else min(function.useful_repeats(list(first.values())), most)
     pick = (
@@ -67,22 +75,24 @@ def table_calls(
     per_group = 1 if pick else most
     if repeats > 1:
         per_group = function.programs.history.rounded_repeats(full // math.ceil(full / repeats))
-    start = skip * size if skip < len(batches) else len(table)
-    groups = table.groups(per_group * size, batches.rng(), start, pick, batches.last)
-    number = skip
-    for group in groups if steps.state.session.backend.gpu is None else read_ahead(groups):
+    order, last = batches.order()[: batches.span(span[-1]).stop], batches.last * (span.stop == len(batches))
+    groups = table.groups(per_group * size, order, span.start * size, pick, last)
+    number = span.start
+    for group in (
+        read_ahead(groups) if steps.state.session.backend.gpu is not None or (encoder and encoder.slow) else groups
+    ):
         arrays = function.arrays(list(group.values()))
         rows = max(len(x) for x in arrays if x.ndim)
-        count = 1 if pick or rows == batches.last else math.ceil(rows / size)
+        count = 1 if pick or rows == last else math.ceil(rows / size)
         if isinstance(function, DataParallelFunction):
-            yield Call(partial(function.run_share, arrays, len(batches.span(number))), graph, None, batches.find)
+            yield Call(partial(function.run_share, arrays, len(batches.span(number))), graph, None, find)
         elif repeats > 1 and rows == per_group * size:
             stacked = [x.reshape(per_group, size, *x.shape[1:]) for x in arrays]
-            yield Call(partial(function.start, stacked, per_group), graph, per_group, batches.find)
+            yield Call(partial(function.start, stacked, per_group), graph, per_group, find)
         else:
             for low in range(0, count * size, size):
                 batch = arrays if count == 1 else [x[low : low + size] if x.ndim else x for x in arrays]
-                yield Call(partial(function.start, batch), graph, None, batches.find)
+                yield Call(partial(function.start, batch), graph, None, find)
         number += count
 
 
@@ -176,7 +186,7 @@ def check_data(steps: Steps, data: Data, batch_size: int) -> None:
     first = data.take(data.rows[:batch_size])
     check = steps.get(first, "evaluate").function.checker(list(first.values()))
     size = max(WINDOW_BYTES // 4 // data.row_bytes // batch_size, 1) * batch_size
-    for start in range(0, 0 if data.lazy else data.rows[-1] + 1, size):
+    for start in range(0, 0 if data.lazy or data.encoder else data.rows[-1] + 1, size):
         part = {key: read_rows(array, start, start + size) for key, array in data.columns.items()}
         check(list(part.values()))
         if nonfinite.count_not_finite(part.values()):
@@ -189,7 +199,7 @@ def evaluate(steps: Steps, data: Data, batch_size: int, purpose: Purpose = "vali
     """The loss and metrics over all the data. It leaves nothing changed that training depends on."""
     totals = RunningTotals(steps)
     if isinstance(data, Table):
-        calls = table_calls(steps, Batches(data, batch_size), purpose)
+        calls = table_calls(steps, Batches(data, batch_size, by_length=not steps.state.carried), purpose)
     else:
         calls = stream_calls(steps, data.batches(), purpose)
     with steps.state.carried_set_aside(), np.errstate(invalid="ignore"):

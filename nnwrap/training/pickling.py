@@ -5,6 +5,7 @@ import json
 import re
 from contextlib import suppress
 
+from nnwrap.data.encoding import Encoding
 from nnwrap.errors import ConfigError, Error
 from nnwrap.graph import names
 from nnwrap.models import Model, make_model
@@ -23,12 +24,13 @@ def definition(state: TrainState) -> str:
         ) from None
 
 
-def rebuilt(text: str) -> tuple[Model, Train, str]:
-    """The model, the options, and the model's own part of a pickled definition."""
+def rebuilt(text: str) -> tuple[Model, Train, Encoding | None, str]:
+    """The model, the options, any encoding, and the model's own part of a pickled definition."""
     # Pickle would import the modules of the objects in it, and this model's classes are there by name alone.
     for module in set(re.findall(r'"module": "([\w.]+)"', text)):
         with suppress(ImportError):
             importlib.import_module(module)
     parts = json.loads(text)
     with names.Namespace():
-        return make_model(parts["model"]), Train.from_config(parts["train"]), json.dumps(parts["model"])
+        encoding = Encoding.from_config(parts["data"]) if "data" in parts else None
+        return make_model(parts["model"]), Train.from_config(parts["train"]), encoding, json.dumps(parts["model"])

@@ -1,6 +1,7 @@
 """The predictor: from the user's data and names of outputs to the function that computes them."""
 
 from collections.abc import Hashable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,24 +9,25 @@ import numpy as np
 from nnwrap.core.dtypes import Array
 from nnwrap.core.fields import Count, read
 from nnwrap.data.columns import Columns
-from nnwrap.data.frames import ColumnNames
+from nnwrap.data.predicting import joined
 from nnwrap.data.sources import as_arrays, in_memory
 from nnwrap.data.streams import batch_parts, batches_of, is_stream
 from nnwrap.errors import FeedError, located
 from nnwrap.graph import Tensor, names, nested
-from nnwrap.models import Model
 from nnwrap.node.wiring import make_io_node
-from nnwrap.session import Session
 from nnwrap.session.function import as_feed
 from nnwrap.training.chunking import ChunkedFunction
 from nnwrap.training.model_io import ModelIO
+from nnwrap.training.state import TrainState
+from nnwrap.training.table_feed import TableFeed
 
 
 class Predictor:
     """Predicts with one model in one session. Threads may share it."""
 
-    def __init__(self, model: Model, model_io: ModelIO, session: Session, column_names: ColumnNames) -> None:
-        self.model, self.model_io, self.session, self.column_names = model, model_io, session, column_names
+    def __init__(self, state: TrainState, model_io: ModelIO, tables: TableFeed) -> None:
+        self.model, self.session, self.column_names = state.model, state.session, state.column_names
+        self.model_io, self.tables = model_io, tables
         self.forget_functions()
 
     def forget_functions(self) -> None:
@@ -35,18 +37,25 @@ class Predictor:
 
     def predict(self, x: object, outputs: object, batch_size: int | None) -> Any:
         """The model's output, or those that `outputs` names, for all the rows or batches of `x`."""
-        if type(x) is np.ndarray and outputs is None and batch_size is None:
-            if self._usual and x.shape in self._usual.whole:
-                return self._usual.once(x)
-        elif is_stream(x, None, self.model_io.rank):
+        is_usual = type(x) is np.ndarray and outputs is None
+        if is_usual and batch_size is None and self._usual and x.shape in self._usual.whole:  # type: ignore[attr-defined]
+            return self._usual.once(x)  # type: ignore[arg-type]
+        if self.tables.takes(x):
+            return self.tables.outputs(x, partial(self.run, outputs=outputs, batch_size=batch_size))
+        if is_stream(x, None, self.model_io.rank):
             return self._predict_batches(x, outputs, batch_size)
         columns = self._columns(x)
-        function = self._function(columns, outputs)
-        if outputs is None and type(x) is np.ndarray:
-            self._usual = function
-        return function(columns, read(batch_size, Count | None, "batch_size"))
+        if is_usual:
+            self._usual = self._function(columns, None)
+        return self.run(columns, outputs, batch_size)
+
+    def run(self, columns: Columns, outputs: object, batch_size: int | None) -> Any:
+        """The same, for arrays by the names of the inputs."""
+        return self._function(columns, outputs)(columns, read(batch_size, Count | None, "batch_size"))
 
     def _columns(self, x: object) -> Columns:
+        if self.tables.takes(x):
+            return self.tables.columns(x)
         return as_arrays(self.column_names.arranged(self.model_io.columns("x", x, self.model_io.inputs)))
 
     def feeds(self, x: object) -> dict[Tensor, Array]:
@@ -61,7 +70,7 @@ class Predictor:
                 parts.append(self.predict(batch_parts(batch, self.model_io.rank)[0], outputs, batch_size))
         if not parts:
             raise FeedError("the data has no rows")
-        return nested.mapped(_joined, *parts)
+        return nested.mapped(joined, *parts)
 
     def _function(self, columns: Columns, outputs: object) -> ChunkedFunction:
         key = tuple(columns), tuple(nested.paths(outputs).items())
@@ -76,12 +85,3 @@ class Predictor:
     def _output(self, name: str | Tensor) -> object:
         own = self.model_io.outputs
         return own[name] if isinstance(name, str) and name in own else make_io_node(name)
-
-
-def _joined(*batches: Array) -> Array | list[Array]:
-    """One output of several batches: an array, or a list of the rows if these differ in shape."""
-    if not batches[0].ndim:
-        return np.stack(batches)
-    if len({batch.shape[1:] for batch in batches}) > 1:
-        return [row for batch in batches for row in batch]
-    return np.concatenate(batches)

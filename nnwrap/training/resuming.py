@@ -5,14 +5,15 @@ from collections import deque
 from collections.abc import Iterator
 from itertools import islice
 
+from nnwrap.data.batches import Batches
 from nnwrap.data.columns import Columns
 from nnwrap.data.streams import Stream
-from nnwrap.data.tables import Batches
 from nnwrap.errors import ConfigError, FeedError
 from nnwrap.training.options import Train
 from nnwrap.training.state import TrainState
 
-BATCHING = ("batch_size", "shuffle", "validation_split")  # the options that give a position in an epoch its meaning
+# The options that give a position in an epoch its meaning.
+BATCHING = ("batch_size", "shuffle", "validation_split", "steps_per_epoch")
 
 
 def check_resumable(state: TrainState) -> None:
@@ -80,7 +81,7 @@ def find_place(state: TrainState, batches: Batches) -> None:
         )
     if at.batch and at.blocks is None and table.lazy and batches.seed is not None:
         _repeat_epoch(state, "version 0.1.0 shuffled a large file in an order that cannot be found again")
-    elif at.batch and at.batch == len(batches) < (at.n_batches or 0):
+    elif at.batch and at.batch == len(batches) < (at.n_batches or 0) and not at.options["steps_per_epoch"]:
         _repeat_epoch(state, "the one row that was left now belongs to the batch before it")
     table.blocks = table.blocks if at.blocks is None else at.blocks
     at.fingerprint, at.blocks = fingerprint, table.blocks

@@ -10,7 +10,7 @@ from nnwrap.errors import ConfigError
 
 def _stand_in(base: type[registry.Component], config: Mapping[str, Any], error: ConfigError) -> type[Any]:
     """A class that holds a missing one's arguments and writes them back, and that raises `error` if it is used."""
-    if base.kind in ("layer", "node") or config.get("module") in (None, registry.BUILT_IN):
+    if base.kind in ("layer", "node", "feature", "target") or config.get("module") in (None, registry.BUILT_IN):
         raise error
 
     def refuse(*_: object, **__: object) -> NoReturn:

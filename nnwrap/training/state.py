@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from nnwrap import pruning
 from nnwrap.core.dtypes import Array
+from nnwrap.data.encoding import Encoding
 from nnwrap.data.frames import ColumnNames
 from nnwrap.errors import ConfigError, FeedError
 from nnwrap.graph import Variable, names
@@ -15,6 +16,7 @@ from nnwrap.models import Model
 from nnwrap.parameters.listing import Patterns, list_variables
 from nnwrap.session import Session
 from nnwrap.session.sizes import SizeHistory
+from nnwrap.training.drafting import Draft
 from nnwrap.training.optimizer_state import OptimizerState
 from nnwrap.training.options import Train
 from nnwrap.training.position import Position
@@ -43,6 +45,9 @@ class TrainState:
         self.best: dict[str, Array] = {}  # what early stopping would restore
         self.resumable = True  # false if it comes from a file without the optimizer's state of its run
         self.stopping = False  # a callback has asked the fit to end
+        self.encoding: Encoding | None = None  # how it reads tables, if its model has a `data` section
+        self.draft: Draft | None = None  # what that encoding was learned from, until it has trained
+        self.settings: dict[str, object] = {}  # of its model file
         self.model_json: str | None = None  # the model's definition, once that is known to build it again
 
     def select(self, patterns: Patterns) -> list[Variable]:

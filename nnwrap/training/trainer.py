@@ -6,10 +6,12 @@ from typing import TypeVar
 import numpy as np
 
 from nnwrap.core.registry import plain
+from nnwrap.data.batches import Batches
 from nnwrap.data.columns import Columns
 from nnwrap.data.sources import as_arrays, common_rows, in_memory, unequal_rows
+from nnwrap.data.splitting import Split
 from nnwrap.data.streams import Stream, is_stream
-from nnwrap.data.tables import Batches, Table
+from nnwrap.data.tables import Table
 from nnwrap.errors import ConfigError, FeedError, NotFiniteError, located
 from nnwrap.graph import Variable
 from nnwrap.parameters.listing import Patterns
@@ -26,6 +28,7 @@ from nnwrap.training.options import Train
 from nnwrap.training.passes import Data
 from nnwrap.training.state import TrainState
 from nnwrap.training.steps import MOST_FORMS, Steps
+from nnwrap.training.table_feed import TableFeed
 
 Net = TypeVar("Net")
 # The options that outlast a fit.
@@ -35,8 +38,8 @@ LASTING = ("cost", "optimizer", "metrics", "class_weight", "freeze", "precision"
 class Trainer:
     """Trains and evaluates the model of one TrainState."""
 
-    def __init__(self, state: TrainState, model_io: ModelIO) -> None:
-        self.state, self.model_io = state, model_io
+    def __init__(self, state: TrainState, model_io: ModelIO, tables: TableFeed) -> None:
+        self.state, self.model_io, self.tables = state, model_io, tables
         self.steps = Steps(state, Objective(state, model_io, state.options, state.optimizer_state, {}))
         self._for_arrays: dict[Hashable, Function] = {}  # `train_step` on two plain arrays, by the form of y
 
@@ -82,6 +85,7 @@ class Trainer:
 
     def restore(self, contents: Contents) -> None:
         """Go on from a saved state of the same model."""
+        checkpoint.check_same_encoding(self.state, contents.definition)
         checkpoint.restore(self.state, contents)
         self.rebuild()
 
@@ -98,9 +102,15 @@ class Trainer:
         self.state.optimizer_state.learning_rate = rate
 
     def _columns(self, x: object, y: object = None, sample_weight: object = None) -> Columns:
+        if self.tables.takes(x):
+            table = self.tables.for_scoring(x, y, sample_weight)
+            return table.take(table.rows)
         return self.state.column_names.arranged(self.objective.columns(x, y, sample_weight))
 
-    def _data(self, x: object, y: object = None, sample_weight: object = None) -> Data:
+    def data(self, x: object, y: object = None, sample_weight: object = None, repeated: bool = False) -> Data:
+        """What the user gives, as rows or as batches. It is `repeated` if it will be gone through several times."""
+        if self.tables.takes(x):
+            return self.tables.for_scoring(x, y, sample_weight, repeated)
         if is_stream(x, y, self.model_io.rank) and sample_weight is None:
             return Stream(x, self._columns, self.model_io.rank)
         columns = as_arrays(self._columns(x, y, sample_weight))
@@ -111,10 +121,10 @@ class Trainer:
     def _validation_data(self, given: object) -> Data:
         with located("validation_data"):
             if not isinstance(given, tuple | list) or (isinstance(given, list) and is_stream(given, None, None)):
-                return self._data(given)
+                return self.data(given, repeated=True)
             if not 1 <= len(given) <= 3:
                 raise FeedError(f"expected (x,), (x, y) or (x, y, sample_weight); got {len(given)} items")
-            return self._data(*given)
+            return self.data(*given, repeated=True)  # type: ignore[misc]
 
     def train_step(self, x: object, y: object, sample_weight: object) -> float:
         """Take one step on one batch, and return its loss before the step."""
@@ -141,7 +151,7 @@ class Trainer:
 
     def evaluate(self, x: object, y: object, sample_weight: object, batch_size: int | None) -> Logs:
         """The loss and the metrics over all the data."""
-        data = self._data(x, y, sample_weight)
+        data = self.data(x, y, sample_weight)
         return passes.evaluate(self.steps, data, batch_size or self.state.options.batch_size, "evaluate")
 
     def fit(
@@ -162,8 +172,13 @@ class Trainer:
         overrides = (at.options if resume else {}) | dict(overrides)
         options = state.options.replaced(overrides)
         with state.column_names.learning(lambda: state.session.step != step):
-            data = self._data(*given)
-            validation = None if validation_data is None else self._validation_data(validation_data)
+            data: Data
+            validation: Data | None = None
+            if self.tables.takes(given[0]):
+                data, validation = self.tables.for_training(*given, self.split(options, validation_data))
+            else:
+                data = self.data(*given)
+            validation = validation if validation_data is None else self._validation_data(validation_data)
             check_monitors(
                 state, self.objective, options, validation is not None or bool(options.validation_split), resume
             )
@@ -177,10 +192,27 @@ class Trainer:
             Fit(self.steps, batches, validation, options, callbacks, net).run()
         return {name: values[first:] for name, values in state.history.items() if not np.isnan(values[first:]).all()}
 
+    def rehearse(self, table: object) -> tuple[int, int]:
+        """Check a table and the training step as `fit` would. Returns the numbers of training and validation rows."""
+        options = self.state.options
+        data, validation = self.tables.for_training(table, None, None, self.split(options, None))
+        check_monitors(self.state, self.objective, options, True, False)
+        self._prepared(data, validation, options)
+        self.objective.step(self.objective.loss_graph(data.take(data.rows[:1])))
+        return len(data), len(validation or ())
+
+    def _shuffles(self, options: Train) -> bool:
+        return not self.state.carried if options.shuffle is None else options.shuffle
+
+    def split(self, options: Train, validation_data: object) -> Split:
+        """Which of a table's rows a fit with these options holds out."""
+        fraction = options.validation_split if validation_data is None else 0
+        return Split.of(fraction, self.state.session.seed, self._shuffles(options))
+
     def _prepared(self, data: Data, validation: Data | None, options: Train) -> tuple[Batches | Stream, Data | None]:
         """The batches to train on and the data to validate on, both checked."""
         state, size = self.state, options.batch_size
-        shuffle = not state.carried if options.shuffle is None else options.shuffle
+        shuffle = self._shuffles(options)
         if split := options.validation_split and validation is None:
             if not isinstance(data, Table):
                 raise ConfigError(
@@ -196,4 +228,4 @@ class Trainer:
             return data, validation
         # One row makes poor statistics, or none, for a layer such as BatchNormalization.
         joins_last = len(data) % size == 1 and not state.carried and self.model_io.mixes_rows(True, state.frozen)
-        return Batches(data, size, [state.session.seed] if shuffle else None, joins_last), validation
+        return Batches(data, size, [state.session.seed] if shuffle else None, joins_last, shuffle), validation

@@ -12,6 +12,7 @@ import pytest
 
 import nnwrap as nn
 from nnwrap.cli import main
+from nnwrap.data.section import DataSection
 from nnwrap.models import parser, table
 from nnwrap.models.schema import model_schema
 from nnwrap.training.options import Train
@@ -75,7 +76,7 @@ def test_the_schema_takes_in_a_custom_layer(monkeypatch):
     class Gain(nn.Layer):
         start: float = 1.0
 
-    validator = jsonschema.Draft202012Validator(model_schema(Train))
+    validator = jsonschema.Draft202012Validator(model_schema(Train, DataSection))
     assert validator.is_valid({"layers": [{"Gain": {"start": 2}}]})
     assert not validator.is_valid({"layers": [{"Gain": {"start": "two"}}]})
 

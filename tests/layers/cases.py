@@ -108,6 +108,8 @@ CASES = {
     "NHWC2NCHW": _of(L.NHWC2NCHW, IMAGES),
     "OneHot": _of(L.OneHot, IDS, 7, 0.9, 0.1),
     "Permute": _of(L.Permute, SEQUENCES, [0, 2, 1]),
+    "Rescale": _of(L.Rescale, VECTORS, 2.5, -1),
+    "Split": _of(L.Split, VECTORS, {"a": 2, "b": 4}),
     "Reshape": _of(L.Reshape, IMAGES, [None, -1, 10]),
     "SpatialDropout": _of(L.SpatialDropout, IMAGES, 0.3),
     "StochasticDepth": _of(L.StochasticDepth, SEQUENCES, 0.3),

@@ -141,6 +141,8 @@ REFERENCES = {
     "NHWC2NCHW": lambda x, p: first(x),
     "OneHot": lambda ids, p: F.one_hot(ids, 7).double() * 0.8 + 0.1,
     "Permute": lambda x, p: x.permute(0, 2, 1),
+    "Rescale": lambda x, p: x * 2.5 - 1,
+    "Split": lambda x, p: dict(zip("ab", x.split([2, 4], -1), strict=True)),
     "Reshape": lambda x, p: x.reshape(3, 12, 10),
     "SpatialDropout": lambda x, p: last(F.dropout2d(first(x), 0.3, training=False)),
     "StochasticDepth": lambda x, p: x,

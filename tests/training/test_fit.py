@@ -74,7 +74,9 @@ def test_a_file_is_shuffled_in_blocks_and_each_row_comes_once(tmp_path, monkeypa
     table = batching.Table({("x", ""): np.load(tmp_path / "x.npy", mmap_mode="r")})
 
     def rows(skip):
-        return np.concatenate([group["x", ""] for group in table.groups(16, np.random.default_rng(0), skip)])
+        return np.concatenate(
+            [group["x", ""] for group in table.groups(16, table.order(np.random.default_rng(0)), skip)]
+        )
 
     assert table.lazy
     assert sorted(rows(0)) == list(range(203)) != rows(0).tolist()
