@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar, Generic, Literal, TypeVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -25,7 +25,6 @@ from nnwrap.ops.base import CONSTANT, SIZE
 from nnwrap.ops.loops import SCAN, Body
 from nnwrap.transforms.shape_rules import has_open_sizes
 
-Value = TypeVar("Value")  # a backend's own kind of tensor
 State = dict[Variable, Any]  # each variable's value, as its backend stores it
 # On a GPU a run returns before it ends, with the function that waits for its outputs.
 Started = Sequence[Array] | Callable[[], Sequence[Array]]
@@ -36,7 +35,7 @@ Precision = Literal["float32", "tf32", "bfloat16"]
 _WORK_PER_GPU_CALL = 3 * 10**10
 
 
-class Backend(Generic[Value]):
+class Backend[Value]:
     """One framework on one device. `compiler.target` says what its attributes mean to the compiler."""
 
     name: str

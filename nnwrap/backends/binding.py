@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nnwrap.backends.base import Backend, Runner, Value
+from nnwrap.backends.base import Backend, Runner
 from nnwrap.backends.codegen import Code
 from nnwrap.backends.kernels import Kernel
 from nnwrap.compiler import Block, Program, Step
@@ -87,7 +87,7 @@ class OpenFunction:
         return function if node.several else lambda *values: function(*values)[0]
 
 
-class EagerBackend(Backend[Value]):
+class EagerBackend[Value](Backend[Value]):
     """The base of the backends that call one kernel after another, and so need no compiler for a new shape."""
 
     def keeps_sizes_open(self) -> bool:

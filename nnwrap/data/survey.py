@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 
@@ -26,7 +25,6 @@ from nnwrap.data.spool import in_parts
 from nnwrap.data.targets import CategoryTarget, LabelsTarget, NumberTarget, Target
 from nnwrap.errors import ConfigError, Error, FeedError, listed, located
 
-Kind = TypeVar("Kind", bound=Learner)
 # What a target's cost says of it: that it is a class, a yes or no, or a number that must keep its scale.
 Hints = Mapping[str, str | None]
 
@@ -168,7 +166,7 @@ class Survey:
                 learner.finish()
         return replace(plan, features=features, targets=targets)
 
-    def _fresh(self, kinds: Mapping[str, Kind]) -> dict[str, Kind]:
+    def _fresh[Kind: Learner](self, kinds: Mapping[str, Kind]) -> dict[str, Kind]:
         return {name: kind.unlearned(self.folder) for name, kind in kinds.items()}
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, pairwise
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import xxhash
@@ -19,8 +19,6 @@ from nnwrap.storage.threads import Job
 BLOCK_BYTES = 2**19  # read from a file in one piece
 WINDOW_BYTES = 2**25  # read from a file and shuffled together
 _STORED = "x", "stored"  # the one column of a table that has an encoder
-
-Item = TypeVar("Item")
 
 
 def fingerprint(columns: Columns, earlier: str = "") -> str:
@@ -169,7 +167,7 @@ class Table:
             }
 
 
-def read_ahead(groups: Iterator[Item]) -> Iterator[Item]:
+def read_ahead[Item](groups: Iterator[Item]) -> Iterator[Item]:
     """The same groups, each gathered on another thread while the one before is in use."""
     found: list[Item] = []
     job = Job(found.extend, islice(groups, 1))

@@ -1,7 +1,7 @@
 """Augmentation that moves or hides an image's pixels."""
 
 import math
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Literal
 
 from nnwrap import ops
 from nnwrap.core.fields import Fraction, Index, NonNegative, Range
@@ -13,13 +13,12 @@ from nnwrap.layers.spatial import Pair
 from nnwrap.ops.base import as_tensor
 from nnwrap.ops.shapes import sliced
 
-T = TypeVar("T")
 Degrees = Annotated[float, Range(-360, 360)]
 
 _USUAL_RATIO = (3 / 4, 4 / 3)
 
 
-def _both(value: T | tuple[T, T]) -> tuple[T, T]:
+def _both[T](value: T | tuple[T, T]) -> tuple[T, T]:
     """An argument for the height and for the width."""
     return value if isinstance(value, tuple) else (value, value)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from nnwrap.errors import ConfigError
 from nnwrap.graph import names, nested
-from nnwrap.node.record import Call, NodeT, Record, Recorded
+from nnwrap.node.record import Call, Record, Recorded
 
 
 def _is_new(value: object) -> bool:
@@ -44,7 +44,7 @@ def join_earlier(node: Recorded) -> None:
         equals.append(node)
 
 
-def check_told_apart(parent: Record[NodeT], call: Call[NodeT]) -> None:
+def check_told_apart[NodeT: Recorded](parent: Record[NodeT], call: Call[NodeT]) -> None:
     """Refuse a later call of which it is not plain whose parameters its unnamed children should have."""
     new, unused = set[str](), set[str]()
     for equals in parent.made.values() if parent.calls else ():

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import KW_ONLY
 from functools import cache
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -25,7 +25,7 @@ from nnwrap.node.scoping import entered
 from nnwrap.ops import base, mode
 from nnwrap.ops.updates import assignable
 
-Call: TypeAlias = records.Call["ModelNode"]
+Call = records.Call["ModelNode"]
 
 # While nodes are called again, what stands in for each of their first outputs.
 _stand_ins: ContextVar[dict[Tensor, Tensor] | None] = ContextVar("stand_ins", default=None)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Protocol
 
 from nnwrap.graph import Operation, Tensor, Variable, names
 from nnwrap.graph.tensor import serials
@@ -23,12 +23,11 @@ class Recorded(Protocol):
         """Fill slots with existing variables."""
 
 
-NodeT = TypeVar("NodeT", bound=Recorded)
 building: ContextVar["Record[Any] | None"] = ContextVar("building", default=None)  # of the node whose `build` runs
 
 
 @dataclass(eq=False)
-class Call(Generic[NodeT]):
+class Call[NodeT: Recorded]:
     """One use of a node, with the losses and updates that it and its children added."""
 
     node: NodeT
@@ -43,7 +42,7 @@ class Call(Generic[NodeT]):
 
 
 @dataclass(eq=False)
-class Record(Generic[NodeT]):
+class Record[NodeT: Recorded]:
     """All that belongs to a node's place in the graph, kept apart from the attributes that are its user's."""
 
     # What it is given before it is built.

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import wraps
-from typing import ParamSpec, TypeVar
+from typing import ParamSpec
 
 from nnwrap.core import dtypes
 from nnwrap.graph import Node, Op, Tensor, Variable
@@ -14,7 +14,6 @@ from nnwrap.ops.checks import CHECK
 from nnwrap.ops.mode import WITH_UPDATE
 
 Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
 # Its first input, but not before the others are computed.
 AFTER = Op("after", base.same_spec, lambda g, y, x, *others: [g, *[None] * len(others)], axes=first_input, view=True)
@@ -27,7 +26,7 @@ BARRIER = Op(
 )
 
 
-def recompute(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def recompute[**Arguments, Result](function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """`function`, but a backward pass keeps only its inputs, and computes the rest again when it gets there.
 
     Values, gradients and random draws are the same. It costs one more forward pass through `function`.

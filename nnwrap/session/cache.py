@@ -4,14 +4,12 @@ import itertools
 import weakref
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
-Item = TypeVar("Item")
 ticks = itertools.count()
 
 
 @dataclass(slots=True)
-class Entry(Generic[Item]):
+class Entry[Item]:
     """An item, about how many bytes it holds, and when it was last used."""
 
     item: Item
@@ -46,7 +44,7 @@ class Budget:
         self._on_eviction()
 
 
-class Cache(Generic[Item]):
+class Cache[Item]:
     """Items by key, within a budget that it shares with others. Dropping the cache frees them all."""
 
     def __init__(self, budget: Budget) -> None:

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property, partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,7 +27,6 @@ from nnwrap.transforms.shape_rules import ShapeRules
 _BYTES_PER_NODE, _BYTES_PER_KERNEL = 1500, 200
 _WARNING_COMPILATIONS = 8
 _NO_SIZES = Binding({})
-Made = TypeVar("Made")
 
 
 class Prepared:
@@ -171,7 +170,7 @@ class Programs:
 
         return Prepared(program, compile), backend.memory(program)
 
-    def _kept(self, key: Hashable, make: Callable[[], tuple[Made, int]]) -> Made:
+    def _kept[Made](self, key: Hashable, make: Callable[[], tuple[Made, int]]) -> Made:
         """What `make` gives beside its memory, made once. So is the reason why it cannot be made, which is raised."""
         if (item := self._shared.get(key)) is None:
             if key in self._made:

@@ -5,7 +5,7 @@ import math
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Generic, NamedTuple, Self, TypedDict, TypeVar
+from typing import Any, NamedTuple, Self, TypedDict
 
 import h5py
 import numpy as np
@@ -22,9 +22,6 @@ from nnwrap.storage.threads import parallel_map
 
 _LARGE = 1 << 16  # elements; a smaller array is not worth a thread
 _BLOCK = 1 << 19  # bytes; a block is hashed while it is still in the processor's cache
-
-Kept = TypeVar("Kept")
-Item = TypeVar("Item")
 
 
 class ArraySpec(TypedDict):
@@ -54,7 +51,7 @@ class _Extent(NamedTuple):
 
 
 @dataclass
-class Scan(Generic[Kept]):
+class Scan[Kept]:
     """What one pass over a file found, not yet verified. The tables are keyed by path in the file.
 
     `values` holds what was kept of each array that was read, and `checksums` what its bytes hash to.
@@ -95,7 +92,7 @@ class Scan(Generic[Kept]):
                 )
         return self
 
-    def in_saved_order(self, table: dict[str, Item]) -> dict[str, Item]:
+    def in_saved_order[Item](self, table: dict[str, Item]) -> dict[str, Item]:
         """A table by path, in the order of saving. HDF5 sorts names, but the list of checksums keeps it."""
         order = self._json_object(layout.CHECKSUMS) or {}
         return {path: table[path] for path in [*order, *self.specs] if path in table}
@@ -160,7 +157,7 @@ def scan(path: FilePath, wanted: Callable[[str], bool] = lambda _: True) -> Scan
     return scan_with(path, lambda array: array, wanted)
 
 
-def scan_with(
+def scan_with[Kept](
     path: FilePath, keep: Callable[[Array], Kept], wanted: Callable[[str], bool] = lambda _: True
 ) -> Scan[Kept]:
     """As `scan`, but only `keep(array)` is kept of each array, so that few are in memory at once."""
@@ -215,7 +212,7 @@ def _fill(array: Array, descriptor: int, offset: int) -> str:
     return digest.hexdigest()
 
 
-def split(table: dict[str, Item]) -> tuple[dict[str, Item], dict[str, Item]]:
+def split[Item](table: dict[str, Item]) -> tuple[dict[str, Item], dict[str, Item]]:
     """Split a table keyed by path in the file into the parameters' and the optimizer's, keyed by name."""
     parameters, optimizer = {}, {}
     for path, value in table.items():
@@ -248,7 +245,7 @@ def _check_version(tags: dict[str, str]) -> None:
         )
 
 
-def _add_text(found: Scan[Kept], dataset: Dataset) -> None:
+def _add_text[Kept](found: Scan[Kept], dataset: Dataset) -> None:
     if dataset.path in (layout.CHECKSUMS, layout.DEFINITION, layout.STATE):
         text = found.texts[dataset.path] = dataset.text()
         found.checksums[dataset.path] = checksum(text)

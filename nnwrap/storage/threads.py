@@ -4,10 +4,6 @@ import os
 from collections import deque
 from collections.abc import Callable, Sequence
 from threading import Event, Thread
-from typing import TypeVar
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 class Job(Thread):
@@ -38,7 +34,9 @@ class Job(Thread):
             raise self.error
 
 
-def parallel_map(function: Callable[[Item], Result], items: Sequence[Item], most: int = 4) -> list[Result]:
+def parallel_map[Item, Result](
+    function: Callable[[Item], Result], items: Sequence[Item], most: int = 4
+) -> list[Result]:
     """`function` of each item, on at `most` that many threads. Four are enough to fill the memory bus."""
     queue = deque(enumerate(items))
     results: dict[int, Result] = {}

@@ -1,6 +1,6 @@
 """Hooks into `fit`, and the one that saves as training goes."""
 
-from typing import Generic, Protocol, TypeVar
+from typing import Protocol
 
 from nnwrap import storage
 from nnwrap.errors import CheckError
@@ -9,10 +9,9 @@ from nnwrap.session.store import is_spoiled
 from nnwrap.storage.contents import FilePath
 
 Logs = dict[str, float]
-Net = TypeVar("Net", contravariant=True)  # the Network, or as much of it as a callback uses
 
 
-class Callback(Generic[Net]):
+class Callback[Net]:
     """Hooks into `fit`: override any of them. `net.position` says where training stands, and `net.stop()` ends it."""
 
     interval = 0.0

@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from typing import Generic, TypeVar
 
 from nnwrap.core.interrupts import Uninterrupted
 from nnwrap.data.batches import Batches
@@ -18,8 +17,6 @@ from nnwrap.training.monitoring import end_epoch
 from nnwrap.training.options import Train
 from nnwrap.training.passes import Call, Data, RunningTotals, evaluate, stream_calls, table_calls
 from nnwrap.training.steps import Steps
-
-Net = TypeVar("Net")
 
 
 @dataclass
@@ -132,7 +129,7 @@ class _Epoch:
 
 
 @dataclass
-class Fit(Generic[Net]):
+class Fit[Net]:
     """One call of `fit`, from the state's position until `position.until`. The callbacks are given `net`."""
 
     steps: Steps

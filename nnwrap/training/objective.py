@@ -4,7 +4,7 @@ import inspect
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -31,8 +31,6 @@ from nnwrap.training.optimizer_state import OptimizerState, unbuilt
 from nnwrap.training.options import Train
 from nnwrap.training.state import TrainState
 from nnwrap.transforms.functional import functional
-
-Made = TypeVar("Made")
 
 
 def _read_cost(config: object) -> Cost:
@@ -83,7 +81,7 @@ class Objective:
         self._built: dict[Hashable, LossGraph] = {}
         self._steps: dict[LossGraph, TrainingStep] = {}
 
-    def _by_output(self, what: str, config: object, make: Callable[[object], Made]) -> dict[str, Made]:
+    def _by_output[Made](self, what: str, config: object, make: Callable[[object], Made]) -> dict[str, Made]:
         outputs = self.model_io.outputs
         with located(where(config)):
             if config is None or config == []:

@@ -1,7 +1,6 @@
 """A Network's optimizer, and the values of the variables that it adds to the model's."""
 
 from collections.abc import Iterable, Mapping
-from typing import TypeVar
 
 import numpy as np
 
@@ -12,10 +11,8 @@ from nnwrap.node import ModelNode
 from nnwrap.optimizers import Optimizer
 from nnwrap.session import Session
 
-NodeT = TypeVar("NodeT", bound=ModelNode)
 
-
-def unbuilt(node: NodeT) -> NodeT:
+def unbuilt[NodeT: ModelNode](node: NodeT) -> NodeT:
     """A fresh node with the same arguments, so that one cost or optimizer can serve several networks."""
     copy = type(node)(**node.args | {"scope": None if node.numbered else node.scope})
     copy.build_record.where = node.build_record.where

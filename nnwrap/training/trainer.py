@@ -1,7 +1,6 @@
 """The trainer: it holds how a Network trains, and turns the user's data into steps."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import TypeVar
 
 import numpy as np
 
@@ -30,7 +29,6 @@ from nnwrap.training.state import TrainState
 from nnwrap.training.steps import MOST_FORMS, Steps
 from nnwrap.training.table_feed import TableFeed
 
-Net = TypeVar("Net")
 # The options that outlast a fit.
 LASTING = ("cost", "optimizer", "metrics", "class_weight", "freeze", "precision", "log_gradient_norm")
 
@@ -154,7 +152,7 @@ class Trainer:
         data = self.data(x, y, sample_weight)
         return passes.evaluate(self.steps, data, batch_size or self.state.options.batch_size, "evaluate")
 
-    def fit(
+    def fit[Net](
         self,
         given: tuple[object, object, object],
         validation_data: object,

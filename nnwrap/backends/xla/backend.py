@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
-from nnwrap.backends.base import Backend, Value
+from nnwrap.backends.base import Backend
 from nnwrap.backends.convolutions import unstriding
 from nnwrap.backends.kernels import Rewrite
 from nnwrap.backends.numpy.backend import NumpyBackend, estimated_seconds
@@ -17,7 +17,7 @@ from nnwrap.graph.dims import Binding
 from nnwrap.ops.convolution import CONV, CONV_FILTER, CONV_INPUT
 
 
-class XlaBackend(Backend[Value]):
+class XlaBackend[Value](Backend[Value]):
     """The base of the JAX and TensorFlow backends."""
 
     eager = False

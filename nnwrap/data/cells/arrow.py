@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from datetime import date
 from types import NoneType
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -15,8 +15,7 @@ from nnwrap.errors import FeedError, type_name
 
 pa, pc = LazyModule("pyarrow", "data"), LazyModule("pyarrow.compute", "data")
 
-Cells: TypeAlias = Any  # a pyarrow.Array
-Result = TypeVar("Result")
+type Cells = Any  # a pyarrow.Array
 LIST_SEPARATOR = "\x1f"  # between the items of a cell that holds a list
 
 
@@ -88,7 +87,7 @@ def utf8(text: Cells) -> tuple[Array, Array]:
     return np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]], np.diff(offsets)
 
 
-def each_distinct(text: Cells, read: Callable[[str], Result]) -> tuple[list[Result], Array]:
+def each_distinct[Result](text: Cells, read: Callable[[str], Result]) -> tuple[list[Result], Array]:
     """`read` of each distinct string, and each cell's place among those. A null is read as the empty string.
 
     A ValueError from `read` is the reason why that cell is bad.

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple
 
 from nnwrap.core import dtypes
 from nnwrap.core.fields import shown
@@ -16,7 +16,6 @@ from nnwrap.layers.blocks import within_limit
 from nnwrap.layers.layouts import Layout
 
 Apply = Callable[..., Any]  # takes the Keras layer's call arguments, and gives its output
-Convert = TypeVar("Convert", bound=Callable[["KerasLayer"], Apply])
 MODELS = ("keras.Sequential", "keras.Functional")
 _FIRST_ARGUMENTS = ("inputs", "x", "sequences")
 _VARIABLE_DTYPES = {"float32": "float32", "float64": "float64", "mixed_float16": "float32", "mixed_bfloat16": "float32"}
@@ -30,7 +29,9 @@ class _Converter(NamedTuple):
 _converters: dict[str, _Converter] = {}
 
 
-def keras_converter(*classes: str, keeps_mask: bool = False) -> Callable[[Convert], Convert]:
+def keras_converter[Convert: Callable[["KerasLayer"], Apply]](
+    *classes: str, keeps_mask: bool = False
+) -> Callable[[Convert], Convert]:
     """A decorator that registers a function as the converter of these Keras classes.
 
     Name a custom class as Keras registered it ("package>Name"), or else by its bare name, and a built-in one as

@@ -1,15 +1,13 @@
 """Keras's regularizers and constraints as nnwrap's."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from nnwrap import constraints, regularizers
 from nnwrap.constraints import Constraint
 from nnwrap.core.fields import NonNegative
 from nnwrap.interchange.keras.options import Options
 from nnwrap.regularizers import Regularizer
-
-Rule = TypeVar("Rule")
 
 
 def _sums(given: Options) -> list[Regularizer]:
@@ -32,7 +30,7 @@ CONSTRAINTS: dict[str, Callable[[Options], list[Constraint]]] = {
 }
 
 
-def rules(layer: Options, name: str, table: dict[str, Callable[[Options], list[Rule]]]) -> list[Rule]:
+def rules[Rule](layer: Options, name: str, table: dict[str, Callable[[Options], list[Rule]]]) -> list[Rule]:
     """What stands for the regularizer or constraint in a layer's option. One that the table lacks is refused."""
     if (entry := layer.option(name, dict | None, None)) is None:
         return []
