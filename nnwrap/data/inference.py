@@ -21,6 +21,7 @@ _SAMPLE, _ENOUGH = 1000, 50  # cells to take from a chunk, and to have before th
 _ID_NAME = re.compile(
     r"(?i:(.*[\W_])?(id|uuid|guid)|index|idx|row([\W_]?(no|number))?|unnamed: \d+|__index_level.*)|.*[a-z]I[dD]"
 )
+_WRAPPING = "'\"=~<>≈≤≥ *"  # a number in these cannot be read, but is no category either
 _WITH_UNIT = re.compile(r"([-+]?[\d.,]+) ?([^\d\s]\D{0,11})")
 
 
@@ -39,14 +40,13 @@ class Sample:
             return
         if pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
             self.typed = Date
-        elif pa.types.is_nested(cells.type) and not pa.types.is_struct(cells.type):
-            self.typed = Labels
         else:
             with suppress(pa.ArrowException):
                 self.typed = Number if np.isfinite(as_floats(as_text(cells))).any() else self.typed
         found = Counter(as_text(cells).to_pylist())
+        self.typed = Labels if any(cell.endswith(LIST_SEPARATOR) for cell in found) else self.typed
         for cell, count in found.items():
-            word = cell if self.typed else tidied(cell.replace(LIST_SEPARATOR, "|"))
+            word = cell if self.typed else tidied(cell)
             if word is cell or not spelling.is_gap(word):
                 self.counts[word] += count
 
@@ -83,7 +83,7 @@ def is_mostly_numbers(sample: Sample, spelling: Spelling) -> bool:
         return sample.typed is Number
     measured = {word for word in sample.counts if (found := _WITH_UNIT.fullmatch(word)) and is_number(found[1])}
     measured = measured if len(measured) > 12 else set()
-    return sample.share(lambda word: word in measured or is_number(word), spelling) > 0.5
+    return sample.share(lambda word: word in measured or is_number(word.strip(_WRAPPING)), spelling) > 0.5
 
 
 def _n_words(text: str) -> int:

@@ -10,6 +10,8 @@ from nnwrap.errors import CheckError
 
 LAYERS = {
     "MultiHeadAttention": lambda: L.MultiHeadAttention(2),
+    "Conv1D": lambda: L.Conv1D(2, 3, padding="same"),
+    **{cls.__name__: lambda cls=cls: cls(3, 1, "same") for cls in (L.MaxPool1D, L.AveragePool1D)},
     "GlobalAveragePool": L.GlobalAveragePool,
     "GlobalMaxPool": L.GlobalMaxPool,
     **{cls.__name__: lambda cls=cls: cls(3, direction="both") for cls in (L.RNN, L.GRU, L.LSTM)},

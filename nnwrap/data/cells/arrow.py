@@ -16,7 +16,7 @@ from nnwrap.errors import FeedError, type_name
 pa, pc = LazyModule("pyarrow", "data"), LazyModule("pyarrow.compute", "data")
 
 type Cells = Any  # a pyarrow.Array
-LIST_SEPARATOR = "\x1f"  # between the items of a cell that holds a list
+LIST_SEPARATOR = "\x1f"  # after each item of a cell that holds a list
 
 
 class BadCellError(Exception):
@@ -33,7 +33,7 @@ def _spelled(value: object) -> str | None:
     if isinstance(value, bool | np.bool_):
         return str(value).lower()
     if isinstance(value, list | tuple | set):
-        return LIST_SEPARATOR.join(_spelled(item) or "" for item in value)
+        return "".join(f"{_spelled(item) or ''}{LIST_SEPARATOR}" for item in value)
     if isinstance(value, dict):
         return json.dumps(value, default=str)
     if isinstance(value, np.ndarray | bytes):
@@ -64,7 +64,7 @@ def is_text(cells: Cells) -> bool:
 
 
 def as_text(cells: Cells) -> Cells:
-    """Cells of any type as plain strings. A list's items are joined by LIST_SEPARATOR."""
+    """Cells of any type as plain strings. Each item of a list ends in LIST_SEPARATOR."""
     if pa.types.is_dictionary(cells.type):
         return as_text(cells.dictionary).take(cells.indices)
     if pa.types.is_nested(cells.type):

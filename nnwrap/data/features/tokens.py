@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from functools import partial
 from itertools import chain
 from typing import Any, Literal, Protocol
 
@@ -65,23 +66,27 @@ class Published:
     """A tokenizer of the `tokenizers` library, from the contents of its tokenizer.json."""
 
     def __init__(self, definition: dict[str, Any], max_length: int) -> None:
+        truncation = {"direction": "Right", "max_length": max_length, "strategy": "LongestFirst", "stride": 0}
+        text = json.dumps(definition | {"padding": None, "truncation": truncation})
         library = optional("tokenizers", "data")
         try:
-            self.tokenizer = library.Tokenizer.from_str(json.dumps(definition))
+            tokenizer = library.Tokenizer.from_str(text)
+            # "[PAD]" in a text is just text. Version 1 is told so otherwise than 0, to which `transformers` keeps.
+            if hasattr(tokenizer, "compile"):
+                self._encode = partial((tokenizer := tokenizer.compile()).encode_batch, encode_special_tokens=True)
+            else:
+                self._encode, tokenizer.encode_special_tokens = tokenizer.encode_batch_fast, True
         except Exception as error:  # it raises nothing more particular
             raise ConfigError(f"the tokenizer is not a valid tokenizer.json: {error}") from None
-        known = self.tokenizer.get_vocab()
-        special = {token.content for token in self.tokenizer.get_added_tokens_decoder().values() if token.special}
-        size = max(known.values(), default=0) + 1
-        self.padding_id: int = next((known[word] for word in ("[PAD]", "<pad>") if word in special), size)
+        size = max(tokenizer.get_vocab().values(), default=0) + 1
+        special = {token["content"] for token in definition.get("added_tokens") or () if token["special"]}
+        pad = next((word for word in ("[PAD]", "<pad>") if word in special), None)
+        self.padding_id: int = size if pad is None else tokenizer.token_to_id(pad)
         self.n_tokens: int = max(size, self.padding_id + 1)
-        if max_length <= self.tokenizer.num_special_tokens_to_add(False):
+        if len(self._encode([""])[0].ids) >= max_length:
             raise ConfigError(f"a max_length of {max_length} leaves no room beside the tokenizer's own tokens")
-        self.tokenizer.no_padding()
-        self.tokenizer.enable_truncation(max_length)
-        self.tokenizer.encode_special_tokens = True  # "[PAD]" in a text is just text
 
     def __call__(self, texts: Sequence[str]) -> tuple[Array, Array]:
         """The ids of all the texts in turn, and how many each has."""
-        ids = [each.ids for each in self.tokenizer.encode_batch_fast(list(texts))]
+        ids = [each.ids for each in self._encode(list(texts))]
         return np.fromiter(chain.from_iterable(ids), np.int32), np.array([len(each) for each in ids])

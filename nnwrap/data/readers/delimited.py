@@ -5,11 +5,12 @@ import csv
 import io
 import json
 import re
+import tempfile
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,15 +26,25 @@ arrow_csv = LazyModule("pyarrow.csv", "data")
 _SEPARATORS = (",", ";", "\t", "|", "\x1f")  # the last is for one column of text with any of the others in it
 _HEAD_BYTES = 2**21
 _BLOCK_BYTES = 2**22  # also the longest row
+_SPACED = re.compile(' +"')
 _UNDECODABLE = "Save it as UTF-8, or name its encoding, as in --encoding cp1252."
+
+
+class _Dialect(NamedTuple):
+    separator: str
+    quoted: bool = True
+    spaced: bool = False  # there are spaces between a separator and a quote
+
+    def rows(self, lines: Iterable[str]) -> Any:
+        quoting: Any = csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE
+        return csv.reader(lines, delimiter=self.separator, quoting=quoting, skipinitialspace=self.spaced, strict=True)
 
 
 @dataclass
 class _Layout:
     """One way to read the start of a file."""
 
-    separator: str
-    quoted: bool
+    dialect: _Dialect
     rows: list[list[str]]
     fault: str | None  # why its quotes make no sense
     n_found: int = 0  # of the wanted names
@@ -55,10 +66,8 @@ class _Layout:
         return self.n_found, width > 1 or even, even and not self.fault, width
 
 
-def _layout(text: str, separator: str, quoted: bool, is_whole: bool, wanted: Sequence[str]) -> _Layout:
-    quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
-    lines = csv.reader(io.StringIO(text, newline=""), delimiter=separator, quoting=quoting, strict=True)
-    layout, start = _Layout(separator, quoted, [], None), 1
+def _layout(text: str, dialect: _Dialect, is_whole: bool, wanted: Sequence[str]) -> _Layout:
+    lines, layout, start = dialect.rows(io.StringIO(text, newline="")), _Layout(dialect, [], None), 1
     try:
         for row in islice(lines, sheets.HEAD_ROWS + 100):
             layout.rows.append(row)
@@ -69,6 +78,8 @@ def _layout(text: str, separator: str, quoted: bool, is_whole: bool, wanted: Seq
     else:
         if not is_whole and len(layout.rows) > 1:
             layout.rows.pop()  # it may be cut short
+    if dialect.quoted and not dialect.spaced and any(_SPACED.match(cell) for row in layout.rows for cell in row):
+        return _layout(text, dialect._replace(spaced=True), is_whole, wanted)
     layout.n_found, layout.header = sheets.find_header(layout.rows, wanted)
     return layout
 
@@ -80,6 +91,14 @@ class DelimitedReader(Reader):
 
     def _opened(self) -> Any:
         return pa.input_stream(str(self.path))  # a local file, unpacked if its name ends in .gz or the like
+
+    def _without_spaces(self) -> Any:
+        """A copy in UTF-8 with no spaces before its quotes, which Arrow would take for part of the cells."""
+        copy = tempfile.TemporaryFile("w+", encoding="utf-8", newline="")  # noqa: SIM115
+        with io.TextIOWrapper(self._opened(), self.encoding, newline="") as file:
+            csv.writer(copy, delimiter=self.dialect.separator).writerows(self.dialect.rows(file))
+        copy.seek(0)
+        return copy.detach()
 
     def _head(self) -> tuple[str, bool]:
         """The first of its text, and whether that is all of it."""
@@ -106,22 +125,23 @@ class DelimitedReader(Reader):
         if given and not (len(given) == 1 and given.isascii() and given not in '\r\n"'):
             raise ConfigError(f"the separator must be one character, such as ; or \\t; got {given!r}")
         separators = [given] if given else [each for each in _SEPARATORS if each in text or each in ",\x1f"]
-        # Many programs write tabs with no quoting, so that a quote there is just a character.
-        forms = [(separator, True) for separator in separators] + [("\t", False)] * ("\t" in separators)
-        self.layout = max((_layout(text, *form, is_whole, wanted) for form in forms), key=_Layout.merit)
+        # Many programs write tabs, or a single column, with no quoting. A quote there is just a character.
+        dialects = [*map(_Dialect, separators), *(_Dialect(each, False) for each in separators if each in "\t\x1f")]
+        self.layout = max((_layout(text, each, is_whole, wanted) for each in dialects), key=_Layout.merit)
+        self.dialect = self.layout.dialect
         if self.layout.fault:
             raise FeedError(f'{self.layout.fault}. Inside quotes, a quote is written twice: "".')
         self.names = self.layout.names
         check_width(len(self.names))
-        self.assumes_point = self.layout.separator == ","
+        self.assumes_point = self.dialect.separator == ","
         self._quotes_seen = '"' in text
         self._row_bytes = len(text) // max(text.count("\n"), 1)
-        return [name.strip().strip('"') for name in self.names]
+        return [name.strip() for name in self.names]
 
     def _batches(self, file: Any, irregular: list[Any]) -> Iterator[Any]:
         def on_irregular(row: Any) -> str:
             irregular.append(row)
-            return "error" if row.text.replace(self.layout.separator, "").strip() else "skip"
+            return "error" if row.text.replace(self.dialect.separator, "").strip() else "skip"
 
         keys = [str(i) for i in range(len(self.names))]
         reading = arrow_csv.ReadOptions(
@@ -129,12 +149,12 @@ class DelimitedReader(Reader):
             block_size=min(max(_BLOCK_BYTES, 1024 * self._row_bytes), 16 * _BLOCK_BYTES),
             column_names=keys,
             skip_rows_after_names=self.layout.header + 1,
-            encoding="utf8" if self.encoding.startswith("utf-8") else self.encoding,
+            encoding="utf8" if self.encoding.startswith("utf-8") or self.dialect.spaced else self.encoding,
         )
         parsing = arrow_csv.ParseOptions(
-            delimiter=self.layout.separator,
-            quote_char=self.layout.quoted and '"',
-            newlines_in_values=self.layout.quoted,
+            delimiter=self.dialect.separator,
+            quote_char=self.dialect.quoted and '"',
+            newlines_in_values=self.dialect.quoted,
             ignore_empty_lines=False,
             invalid_row_handler=on_irregular,
         )
@@ -151,7 +171,7 @@ class DelimitedReader(Reader):
         irregular: list[Any] = []
         done = self.layout.header + 1
         try:
-            with self._opened() as file:
+            with self._without_spaces() if self.dialect.spaced else self._opened() as file:
                 for batch in self._batches(file, irregular):
                     skipped = [row.number for row in irregular if row.number > done]
                     rows = np.arange(done + 1, done + 1 + len(batch) + len(skipped))
@@ -159,11 +179,11 @@ class DelimitedReader(Reader):
                     if len(rows):
                         done = int(rows[-1])
                         yield self._chunk(batch.columns, rows, places)
-        except (pa.ArrowInvalid, UnicodeError) as error:
+        except (pa.ArrowInvalid, UnicodeError, csv.Error) as error:
             raise FeedError(self._explained(error, irregular)) from None
 
     def _chunk(self, columns: list[Cells], rows: Any, places: Sequence[int]) -> Chunk:
-        if self.layout.separator == "\t" and not self._quotes_seen:
+        if self.dialect.separator == "\t" and not self._quotes_seen:
             for cells in (cells for cells in columns if b"\n" in utf8(cells)[0].tobytes()):
                 if (index := pc.index(pc.match_substring_regex(cells, r"\n.*\t|\t.*\n"), True).as_py()) >= 0:
                     raise FeedError(f"row {rows[index]} opens a quote that takes in the rows below it. Remove that.")
@@ -177,8 +197,8 @@ class DelimitedReader(Reader):
             row = irregular[-1]
             return (
                 f"row {row.number} has {row.actual_columns} cell(s), but the header has {row.expected_columns}: "
-                f"{row.text[:80]!r}. A cell that holds {self.layout.separator!r} needs quotes, right beside the "
-                "separators, and a note below the table must go."
+                f"{row.text[:80]!r}. A cell that holds {self.dialect.separator!r} needs quotes, and a note below "
+                "the table must go."
             )
         if isinstance(error, UnicodeError) or "UTF8" in str(error):
             row = re.search(r"Row #(\d+)", str(error))
