@@ -36,6 +36,7 @@ nav:
   - Data:
       - data.md
       - tables.md
+      - scikit-learn.md
   - Training:
       - training.md
       - augmentation.md

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from numbers import Integral
+from os import PathLike
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -120,7 +121,7 @@ class NetworkEstimator(BaseEstimator):
     def _file(self) -> ModelFile:
         if not isinstance(self.settings, Mapping | None):
             raise ConfigError(f"settings must be a dict from placeholders' names to values, got {self.settings!r:.80}")
-        if self.model is not None and (not isinstance(self.model, FilePath) or is_saved(self.model)):
+        if self.model is not None and (not isinstance(self.model, str | PathLike) or is_saved(self.model)):
             raise ConfigError(f"model must be None or the path of a YAML model file, got {self.model!r:.80}")
         return ModelFile(mlp.PATH if self.model is None else self.model, self.settings or {})
 

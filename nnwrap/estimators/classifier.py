@@ -17,17 +17,16 @@ from nnwrap.errors import ConfigError, Error, FeedError, ShapeError
 from nnwrap.estimators import frames
 from nnwrap.estimators.base import NetworkEstimator, checked_weights, output_of
 from nnwrap.models.reader import ModelFile
-from nnwrap.ops.activations import probability_source
 from nnwrap.storage.contents import FilePath
 from nnwrap.training import Network
 
 
-def _probabilities(outputs: Array, are_logits: bool, cost: Cost) -> Array:
-    """(rows, classes), in proportion to the probabilities. A single output is that of the second of two classes."""
-    if are_logits and cost.takes_labels:
-        return np.asarray(np.exp(outputs - outputs.max(1, keepdims=True)))
-    shares = np.exp(-np.logaddexp(0, -outputs)) if are_logits else outputs
-    return np.hstack([1 - shares, shares]) if shares.shape[1] == 1 else shares
+def _log_shares(logits: Array, cost: Cost) -> Array:
+    """Each class's log-probability, up to a constant for each row. A single output is for the second of two."""
+    if cost.takes_labels:
+        return logits
+    logits = np.hstack([-logits, logits]) if logits.shape[1] == 1 else logits
+    return np.asarray(-np.logaddexp(0, -logits))
 
 
 class NetworkClassifier(ClassifierMixin, NetworkEstimator):
@@ -78,6 +77,8 @@ class NetworkClassifier(ClassifierMixin, NetworkEstimator):
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Train a new network. `X` is an array, or for a model with a `data` section a frame of raw columns."""
         file = self._file()
+        if not (cost := self._cost(file)).classifies:
+            raise ConfigError(f"{file.path} has the cost {type(cost).__name__}, and a classifier needs one on classes")
         x, labels = self._checked_data(file, X, y)
         check_classification_targets(labels)
         classes, codes = np.unique(labels, return_inverse=True)
@@ -93,8 +94,9 @@ class NetworkClassifier(ClassifierMixin, NetworkEstimator):
             net, table, places = self._table_network(file, x, classes, codes)
             self._fit_table(net, table, row_weights)
         else:
-            cost, places = self._cost(file), list(range(len(classes)))
-            net = self._array_network(file, x, 1 if len(classes) == 2 and not cost.takes_labels else len(classes), weights)
+            places = list(range(len(classes)))
+            n_outputs = 1 if len(classes) == 2 and not cost.takes_labels else len(classes)
+            net = self._array_network(file, x, n_outputs, weights)
             net.fit(x, _targets(net, cost, codes, len(classes)), sample_weight=row_weights, verbose=self.verbose)
         self.net_, self.classes_, self._places = net, classes, places
         return self
@@ -134,8 +136,8 @@ class NetworkClassifier(ClassifierMixin, NetworkEstimator):
         check_is_fitted(self, "net_")
         outputs = self.net_.predict(self._checked_input(X)).astype(np.float64)
         [cost] = self.net_.trainer.objective.costs.values()
-        are_logits = probability_source(output_of(self.net_)) is None
-        shares = _probabilities(outputs.reshape(len(outputs), -1), are_logits, cost)[:, self._places]
+        scores = _log_shares(outputs.reshape(len(outputs), -1), cost)[:, self._places]
+        shares = np.exp(scores - scores.max(1, keepdims=True))
         return np.asarray(shares / shares.sum(1, keepdims=True))
 
     def predict(self, X: Any) -> Array:
