@@ -14,8 +14,10 @@ from examples.char_lstm import run as char_lstm
 from examples.custom_layer import run as custom_layer
 from examples.dqn import run as dqn
 from examples.fine_tuning import run as fine_tuning
+from examples.forecast import run as forecast
 from examples.gan import run as gan
 from examples.gaussian_process import run as gaussian_process
+from examples.image_folder import run as image_folder
 from examples.inside_pytorch import run as inside_pytorch
 from examples.knowledge_graph import run as knowledge_graph
 from examples.maml import run as maml
@@ -25,6 +27,8 @@ from examples.physics_informed import run as physics_informed
 from examples.policy_gradient import run as policy_gradient
 from examples.regression import run as regression
 from examples.reptile import run as reptile
+from examples.table import run as table
+from examples.text import run as text
 from examples.transformer import run as transformer
 from examples.vae import run as vae
 from examples.write_an_optimizer import run as write_an_optimizer
@@ -35,7 +39,7 @@ cached_mnist = cache(mnist_data)
 
 @pytest.fixture(autouse=True)
 def parse_mnist_once(monkeypatch):
-    for example in (mnist, vae, gan, fine_tuning):
+    for example in (mnist, vae, gan, fine_tuning, image_folder):
         monkeypatch.setattr(example, "mnist_data", cached_mnist)
 
 
@@ -61,6 +65,26 @@ def test_mnist(out):
 def test_regression_comes_close_to_least_squares(out):
     errors = regression.main(out, "jax", epochs=40)
     assert errors["network"] < 1.05 * errors["linear"] < errors["mean"]
+
+
+def test_table_beats_least_squares(out):
+    errors = table.main(out, "numpy", epochs=40)
+    assert errors["network"] < errors["linear"] < errors["mean"]
+
+
+def test_image_folder(out, monkeypatch):
+    monkeypatch.setattr(image_folder, "mnist_data", lambda: [each[::5] for each in cached_mnist()])
+    assert image_folder.main(out, "numpy", epochs=3)["network"] > 0.75
+
+
+def test_text_beats_the_commonest_class(out):
+    scores = text.main(out, "numpy", epochs=4)
+    assert scores["network"] > scores["commonest"] + 0.2
+
+
+def test_forecast_beats_both_baselines_on_the_third_day(out):
+    errors = forecast.main(out, "numpy", epochs=10)[3]
+    assert errors["network"] < min(errors["no change"], errors["monthly mean"])
 
 
 def test_vae_beats_the_best_model_of_independent_pixels(out):
