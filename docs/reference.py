@@ -18,13 +18,19 @@ import nnwrap as nn
 from nnwrap.core import registry
 
 KINDS = ("layer", "cost", "initializer", "regularizer", "constraint", "metric", "optimizer", "schedule")
+KINDS += ("feature", "target")
 # Users meet these as results, and have no need to name them.
 RESULTS = {"nnwrap.session.Function": nn.session.Function, "nnwrap.storage.LoadReport": nn.storage.LoadReport}
+RESULTS["nnwrap.data.encoding.Encoding"] = nn.data.encoding.Encoding
 # Members that only nnwrap's other modules use, by the class that has them.
 INTERNAL = {
     registry.Component: "build_record count_layers expand fields from_arguments local_parameters module numbered "
     "named_inputs overrides schedules stand_in_target signature trained_variables use_context",
+    nn.Feature: "describe encoder placeholders unlearned",
+    nn.targets.Target: "decoded describe encode encoder fault finish observe placeholders unlearned "
+    "usual_training width",
     nn.Namespace: "add_variable find forget_after",
+    nn.data.encoding.Encoding: "from_config input_of inputs output_of requests strata text units",
     nn.Session: "check_layout converted forget_functions share_seed",
     nn.Tensor: "op spec",
     nn.interchange.KerasLayer: "faults takes_mask",

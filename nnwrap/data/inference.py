@@ -16,6 +16,7 @@ from nnwrap.data.features import Category, Date, Feature, Image, Labels, Number,
 from nnwrap.data.parsed import bad_cell
 from nnwrap.data.readers import Reader
 from nnwrap.data.readers.folders import IMAGE_SUFFIXES
+from nnwrap.errors import FeedError
 
 _SAMPLE, _ENOUGH = 1000, 50  # cells to take from a chunk, and to have before the rest of the table is left unread
 _ID_NAME = re.compile(
@@ -63,9 +64,10 @@ class Sample:
 
 def sampled(reader: Reader, places: Mapping[str, int], spelling: Spelling) -> dict[str, Sample]:
     """A sample of each of some columns, given their places in the header. Sparse ones are followed further down."""
-    samples = {name: Sample() for name in places}
+    samples, n_rows = {name: Sample() for name in places}, 0
     with closing(iter(reader.chunks(list(places.values())))) as chunks:  # type: ignore[type-var]
         for chunk in chunks if places else ():
+            n_rows += len(chunk.rows)
             for (name, sample), cells in zip(samples.items(), chunk.cells, strict=True):
                 try:
                     if sample.counts.total() < _ENOUGH:
@@ -74,6 +76,8 @@ def sampled(reader: Reader, places: Mapping[str, int], spelling: Spelling) -> di
                     raise bad_cell(reader, chunk, cells, name, error) from None
             if all(sample.counts.total() >= _ENOUGH for sample in samples.values()):
                 break
+    if places and not n_rows:
+        raise FeedError("it has no rows")
     return samples
 
 

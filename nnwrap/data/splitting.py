@@ -41,34 +41,53 @@ def labelled(encoding: Encoding, table: ParsedTable) -> Array:
     return found
 
 
-def _drawn(n_units: int, strata: Array | None, split: Split, are_classes: bool) -> Array:
-    """Whether each row or group is held out. Sorted by stratum, they are taken at even steps."""
-    count, held = round(n_units * split.fraction), np.zeros(n_units, bool)
+def _drawn_rows(strata: Array, split: Split) -> Array:
+    """Whether each row is held out. Sorted by stratum, they are taken at even steps."""
+    total = len(strata)
+    count, held = round(total * split.fraction), np.zeros(total, bool)
     if split.seed is None:
-        held[n_units - count :] = True
+        held[total - count :] = True
         return held
-    order = np.random.default_rng(split.seed).permutation(n_units)
-    if strata is not None:
+    order = np.random.default_rng(split.seed).permutation(total)
+    order = order[np.argsort(strata[order], kind="stable")]
+    held[order[((np.arange(count) + 0.5) * (total / max(count, 1))).astype(np.intp)]] = True
+    return held
+
+
+def _drawn_groups(sizes: Array, strata: Array, split: Split) -> Array:
+    """Whether each group is held out. One is if that brings the rows held out of its stratum nearer to their share."""
+    held, order = np.zeros(len(sizes), bool), np.arange(len(sizes))[::-1]
+    if split.seed is not None:
+        order = np.random.default_rng(split.seed).permutation(len(sizes))
         order = order[np.argsort(strata[order], kind="stable")]
-    held[order[((np.arange(count) + 0.5) * (n_units / max(count, 1))).astype(np.intp)]] = True
-    if strata is not None and are_classes:  # every class is trained on
-        untrained = np.bincount(strata, ~held) == 0
-        firsts = np.flatnonzero(np.diff(strata[order], prepend=-1))
-        held[order[firsts[untrained[strata[order[firsts]]]]]] = False
+    wanted = 0.0  # what one stratum misses, the next makes up for
+    for groups in np.split(order, np.flatnonzero(np.diff(strata[order])) + 1):
+        wanted += split.fraction * sizes[groups].sum()
+        for group, size in zip(groups.tolist(), sizes[groups].tolist(), strict=True):
+            if size < 2 * wanted:
+                held[group], wanted = True, wanted - size
+    if not held.any():
+        held[order[sizes[order].argmin()]] = True
     return held
 
 
 def _held_out(encoding: Encoding, table: ParsedTable, rows: Array, split: Split) -> Array:
-    request, group = encoding.strata, encoding.section.group
-    strata, are_classes = request and ranks(table, request)[rows], bool(request and request.reads == "words")
+    request, group = encoding.strata if split.seed is not None else None, encoding.section.group
+    strata = np.zeros(len(rows), np.uint8) if request is None else ranks(table, request)[rows]
     if group is None:
-        return _drawn(len(rows), strata, split, are_classes)
-    keys = ranks(table, Request(group, "words"))[rows].astype(np.intp)
-    keys = np.where(keys, keys, -1 - np.arange(len(keys)))  # a row with no group is one of its own
-    _, firsts, groups = np.unique(keys, return_index=True, return_inverse=True)
-    if split.seed is None:  # the last groups are those that the table comes to last
-        groups, firsts = np.argsort(np.argsort(firsts))[groups], np.sort(firsts)
-    return np.asarray(_drawn(len(firsts), None if strata is None else strata[firsts], split, are_classes)[groups])
+        held, units = _drawn_rows(strata, split), np.arange(len(rows))
+    else:
+        keys = ranks(table, Request(group, "words"))[rows].astype(np.intp)
+        keys = np.where(keys, keys, -1 - np.arange(len(keys)))  # a row with no group is one of its own
+        _, firsts, units, sizes = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
+        if split.seed is None:  # the last groups are those that the table comes to last
+            order = np.argsort(firsts)
+            firsts, sizes, units = firsts[order], sizes[order], np.argsort(order)[units]
+        held = _drawn_groups(sizes, strata[firsts].astype(np.float64), split)
+    if request and request.reads == "words":  # every class is trained on
+        untrained = np.flatnonzero((np.bincount(strata, ~held[units]) == 0)[strata])
+        held[units[untrained[np.unique(strata[untrained], return_index=True)[1]]]] = False
+    return np.asarray(held[units])
 
 
 def split_rows(encoding: Encoding, table: ParsedTable, split: Split) -> tuple[Array, Array]:

@@ -32,8 +32,8 @@ Hints = Mapping[str, str | None]
 def _target_kind(sample: Sample, kind: Feature, hint: str | None) -> Target:
     if isinstance(kind, Labels) or (hint == "binary" and sample.share(lambda word: "|" in word or ";" in word)):
         return LabelsTarget()
-    if isinstance(kind, Date):
-        raise ConfigError("it holds dates, which cannot be a target. Predict a number of days instead.")
+    if isinstance(kind, Date) and hint not in ("classes", "binary"):
+        raise ConfigError("it holds dates. Predict a number of days instead, or give it the kind Category.")
     if not isinstance(kind, Number) or hint == "classes" or (hint == "binary" and len(sample.counts) <= 2):
         return CategoryTarget()
     return NumberTarget()

@@ -15,7 +15,7 @@ from nnwrap.data.features.moments import Moments
 from nnwrap.data.features.vocabulary import Lookup, Tally, in_order, labels_in, letter_in_both_cases, merged
 from nnwrap.errors import ConfigError, FeedError, listed, suggest
 
-__all__ = ["CategoryTarget", "LabelsTarget", "NumberTarget"]
+__all__ = ["CategoryTarget", "LabelsTarget", "NumberTarget", "Target"]
 
 MOST_CLASSES = 50_000
 
@@ -25,7 +25,7 @@ def _sigmoid(logits: Array) -> Array:
 
 
 class Target(Learner, abstract=True):
-    """A column to predict."""
+    """A kind of column to predict. A model file names it without `Target`, as in `target: {grade: Category}`."""
 
     kind = "target"
     allows_gaps: ClassVar[bool] = False

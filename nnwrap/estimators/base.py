@@ -186,9 +186,3 @@ class NetworkEstimator(BaseEstimator):
         if self.model is None:
             mlp.standardise_inputs(net, x, weights)
         return net
-
-    def _fit_table(self, net: Network, table: Mapping[str, Any], weights: Array | None) -> None:
-        if weights is None:
-            net.fit(table, verbose=self.verbose)
-        else:
-            frames.fit_weighted(net, table, weights, self.verbose)

@@ -92,7 +92,7 @@ class NetworkClassifier(ClassifierMixin, NetworkEstimator):
 
         if file.has_data:
             net, table, places = self._table_network(file, x, classes, codes)
-            self._fit_table(net, table, row_weights)
+            net.fit(table, sample_weight=row_weights, verbose=self.verbose)
         else:
             places = list(range(len(classes)))
             n_outputs = 1 if len(classes) == 2 and not cost.takes_labels else len(classes)

@@ -1,18 +1,13 @@
-"""Joining `y` and the sample weights to a frame, for a model file with a `data` section."""
+"""Joining `y` to a frame, for a model file with a `data` section."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
-from nnwrap.core.dtypes import Array
 from nnwrap.data.naming import folded
 from nnwrap.data.readers.memory import is_frame, named_columns
 from nnwrap.data.section import DataSection
 from nnwrap.errors import ConfigError, FeedError, located, type_name
 from nnwrap.models.reader import ModelFile
-from nnwrap.training import Network
-
-_WEIGHT = "nnwrap sample weight"  # a name that no column of the user's has
 
 
 def section_of(file: ModelFile) -> DataSection:
@@ -37,16 +32,3 @@ def joined(x: object, added: Mapping[str, object]) -> dict[str, Any]:
     """The columns of `x` and those `added`, which take the place of any of the same name."""
     taken = set(map(folded, added))
     return {name: column for name, column in named_columns(x) if folded(name) not in taken} | dict(added)
-
-
-def fit_weighted(net: Network, table: Mapping[str, Any], weights: Array, verbose: bool) -> None:
-    """Train with sample weights, which a table takes only as a column that its `data` section names."""
-    encoding = net.tables.encoding
-    if encoding.section.weight:
-        raise ConfigError(
-            f"the `data` section takes its weights from the column {encoding.section.weight!r}, so give no "
-            "sample_weight or class_weight"
-        )
-    net.train_state.encoding = replace(encoding, section=encoding.section.replaced({"weight": _WEIGHT}))
-    net.fit({**table, _WEIGHT: weights}, verbose=verbose)
-    net.train_state.encoding = encoding  # so that later tables need no such column

@@ -59,7 +59,7 @@ class NetworkRegressor(MultiOutputMixin, RegressorMixin, NetworkEstimator):
         for name, kind in net.tables.encoding.targets.items():
             if not isinstance(kind, NumberTarget):
                 raise ConfigError(f"{file.path} does not take {name!r} for a Number, as a regressor needs")
-        self._fit_table(net, table, weights)
+        net.fit(table, sample_weight=weights, verbose=self.verbose)
         return net
 
     def _trained_on_arrays(self, file: ModelFile, x: Any, y: Array, weights: Array | None) -> Network:

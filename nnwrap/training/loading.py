@@ -4,7 +4,6 @@ import json
 import sys
 import warnings
 from collections.abc import Mapping
-from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -80,7 +79,10 @@ def _config(file: ModelFile) -> tuple[Any, Any]:
     return config, config.get("train") if is_model(config) else None
 
 
-def _network(path: FilePath, model: Any, train: Any, encoding: Encoding | None, **session: Any) -> Network:
+def _network(
+    path: FilePath, model: Any, train: Any, place: str | None, encoding: Encoding | None = None, **session: Any
+) -> Network:
+    """`place` is where the `train` section stands in the file."""
     with located(str(path)):
         if isinstance(model, list | dict):
             raise ConfigError(
@@ -89,7 +91,7 @@ def _network(path: FilePath, model: Any, train: Any, encoding: Encoding | None, 
         ModelIO(model)  # so that an unbuilt model is refused with the file's name
     net = Network(model, **session)
     net.train_state.encoding = encoding
-    with located(where(train) or str(path)):
+    with located(place or str(path)):
         net.trainer.configure(Train.from_config(train))
     return net
 
@@ -123,16 +125,24 @@ def check(path: FilePath, settings: Mapping[str, object] | None = None) -> Any:
     config, train = _config(file)
     models = _built(path, config)
     if train is not None and models.output is not None:
+        net = _network(path, models, train, where(config, "train"), backend="numpy")
         with located(where(config, "train") or str(path)):
-            _network(path, models, train, None, backend="numpy").trainer.objective.rehearse()
+            net.trainer.objective.rehearse()
     return models
+
+
+def _keras_network(path: FilePath, settings: Mapping[str, object] | None, session: Mapping[str, Any]) -> Network:
+    imported = _from_keras(path, settings)
+    if imported.notes:
+        warnings.warn("\n  ".join([f"{path} is imported, but:", *imported.notes]), stacklevel=3)
+    return network_of(imported, **session)
 
 
 def _saved_network(path: FilePath, contents: storage.Contents, session: Mapping[str, Any]) -> Network:
     with located(str(path)), stand_ins.allowed():
         definition = _stored_definition(contents)
         encoding = Encoding.from_config(definition["data"]) if "data" in definition else None
-        net = _network(path, _built(path, definition["model"]), definition["train"], encoding, **session)
+        net = _network(path, _built(path, definition["model"]), definition["train"], None, encoding, **session)
     with located(str(path)):
         net.trainer.restore(replace(contents, definition=None))
     net.train_state.model_json = json.dumps(definition["model"])
@@ -144,7 +154,7 @@ def _with_encoding(file: ModelFile, encoding: Encoding, options: Mapping[str, ob
     with located(file.path):
         train = read(train, Mapping, "train")
         train = for_targets(encoding, remarked({**train, **options}, train), complete=True)
-    return _network(file.path, model, train, encoding, **session)
+    return _network(file.path, model, train, where(train), encoding, **session)
 
 
 def _drafted_network(
@@ -161,26 +171,11 @@ def _drafted_network(
     return net
 
 
-def _own_network(
-    path: FilePath,
-    settings: Mapping[str, object] | None,
-    data: object,
-    options: dict[str, object],
-    session: Mapping[str, Any],
-) -> Network:
-    """The network of a model file or a saved one. Any `options` that it has applied are removed from that dict."""
-    file = _read(path, settings)
+def _own_network(path: FilePath, file: ModelFile | storage.Contents, session: Mapping[str, Any]) -> Network:
     if isinstance(file, storage.Contents):
         return _saved_network(path, file, session)
-    if file.has_data and data is not None:
-        net = _drafted_network(file, data, options, session)
-        options.clear()
-    else:
-        config, train = _config(file)
-        with located(where(config, "train") or str(path)) if train is not None else nullcontext():
-            net = _network(path, _built(path, config), train, None, **session)
-    net.train_state.settings = file.settings
-    return net
+    config, train = _config(file)
+    return _network(path, _built(path, config), train, where(config, "train"), **session)
 
 
 def as_written(path: FilePath, settings: Mapping[str, object] | None, net: Network) -> Network | None:
@@ -220,19 +215,19 @@ def load(
     kinds of its columns are printed, if `verbose`.
     """
     session = {"backend": backend, "seed": seed, "device": device, "debug": debug}
-    if interchange.is_keras(path):
-        imported = _from_keras(path, settings)
-        if imported.notes:
-            warnings.warn("\n  ".join([f"{path} is imported, but:", *imported.notes]), stacklevel=2)
-        net = network_of(imported, **session)
+    file = None if interchange.is_keras(path) else _read(path, settings)
+    if data is not None:
+        if not (isinstance(file, ModelFile) and file.has_data):
+            raise ConfigError(f"{path} is not a model file with a `data` section, so it learns nothing from data=...")
+        net = _drafted_network(file, data, options, session)
+        if verbose and not net.rank:
+            print("\n".join(in_brief(net.tables.encoding, net.tables.used_inputs)), file=sys.stderr, flush=True)
     else:
-        net = _own_network(path, settings, data, options, session)
-    if data is not None and net.train_state.draft is None:
-        raise ConfigError(f"{path} is not a model file with a `data` section, so it learns nothing from data=...")
-    if verbose and net.train_state.draft and not net.rank:
-        print("\n".join(in_brief(net.tables.encoding, net.tables.used_inputs)), file=sys.stderr, flush=True)
-    if options:
-        net.configure(**options)
+        net = _keras_network(path, settings, session) if file is None else _own_network(path, file, session)
+        if options:
+            net.configure(**options)
+    if isinstance(file, ModelFile):
+        net.train_state.settings = file.settings
     if parameters is not None:
         net.restore(parameters, origin)
     net.session.seed = net.seed if seed is None else seed

@@ -21,7 +21,7 @@ from nnwrap.data.naming import folded
 from nnwrap.data.parsed import ParsedTable, Request
 from nnwrap.data.readers import Reader, is_table, open_table
 from nnwrap.data.readers.folders import FolderReader
-from nnwrap.data.readers.memory import MemoryReader, named_columns
+from nnwrap.data.readers.memory import named_columns, with_columns
 from nnwrap.data.splitting import Split, labelled, split_rows
 from nnwrap.data.tables import Table
 from nnwrap.errors import ConfigError, FeedError, listed
@@ -92,7 +92,7 @@ class TableFeed:
                 least += Form.least_length
         return Form(dtypes.accumulator(model.dtype), model.conv_format == "NCHW", least)
 
-    def _reader(self, x: object, y: object, inputs: Collection[str]) -> Reader:
+    def _reader(self, x: object, inputs: Collection[str]) -> Reader:
         encoding = self.encoding
         features = {name: kind for name, kind in encoding.features.items() if encoding.input_of(name) in inputs}
         if not is_table(x):
@@ -103,21 +103,21 @@ class TableFeed:
         images = [name for name, kind in features.items() if isinstance(kind, Image)]
         if isinstance(reader, FolderReader) and len(images) == 1:
             reader.call_images(images[0])
-        if y is None:
-            return reader
-        if type(reader) is not MemoryReader or not (is_table(y) or len(encoding.targets) == 1):
-            raise FeedError(f"the targets are the table's own columns ({listed(encoding.targets)}), so give no y")
-        targets = named_columns(y) if is_table(y) else [(next(iter(encoding.targets)), y)]
-        given = {folded(name) for name, _ in targets}
-        return MemoryReader(
-            [*(each for each in reader.columns if folded(each[0]) not in given), *targets], reader.options
-        )
+        return reader
 
     def _labelled_rows(self, x: object, y: object, weights: object, split: bool, repeated: bool) -> EncodedRows:
-        if weights is not None:
-            raise FeedError("a table's sample weights are one of its columns. Name it as `weight` in the data section.")
         encoding, inputs, draft = self.encoding, self.used_inputs, self.state.draft
-        reader, requests = self._reader(x, y, inputs), encoding.requests(inputs, labelled=True, split=split)
+        reader = self._reader(x, inputs)
+        if y is not None:
+            if not is_table(y) and len(encoding.targets) > 1:
+                raise FeedError(f"y must be a frame or a dict, with the columns {listed(encoding.targets)}")
+            reader = with_columns(reader, named_columns(y if is_table(y) else dict.fromkeys(encoding.targets, y)))
+        if weights is not None:
+            if column := encoding.section.weight:
+                raise FeedError(f"the `data` section takes its weights from the column {column!r}, so give no others")
+            encoding = replace(encoding, section=encoding.section.replaced({"weight": "sample_weight"}))
+            reader = with_columns(reader, [("sample_weight", weights)])
+        requests = encoding.requests(inputs, labelled=True, split=split)
         if draft and draft.survey.table.serves(reader, requests):
             table = draft.survey.table
         else:
@@ -142,7 +142,7 @@ class TableFeed:
     def _unlabelled_rows(self, x: object, keep: Sequence[str] = ()) -> EncodedRows:
         encoding, inputs = self.encoding, self.model_io.needed
         requests = [*encoding.requests(inputs, labelled=False), *(Request(name, "verbatim") for name in keep)]
-        table = ParsedTable(self._reader(x, None, inputs), requests, encoding.section.spelling)
+        table = ParsedTable(self._reader(x, inputs), requests, encoding.section.spelling)
         return EncodedRows(encoding, table, self._form, inputs, scored=False)
 
     def columns(self, x: object) -> Columns:

@@ -38,7 +38,7 @@ train:
 X = np.random.default_rng(0).integers(20, size=(37, 3))  # five steps an epoch, the last of five rows
 Y = X[:, 0] % 3
 TRAIN = "train model.yaml --data data.npz --out model.h5 --seed 0 --quiet"
-PIDFD_GETFD = 438  # Linux's call that copies a descriptor from another process
+PIDFD_OPEN, PIDFD_GETFD = 434, 438  # Linux's system calls, which not every build of Python wraps
 ENGINES = pytest.mark.parametrize("engine", ["tensorflow", "jax", "torch"])
 
 
@@ -96,7 +96,7 @@ def _read(path):
 
 def listeners(pid):
     """For each socket that a process listens on, the device that it is tied to, or else its address."""
-    found, handle = [], os.pidfd_open(pid)
+    found, handle = [], ctypes.CDLL(None).syscall(PIDFD_OPEN, pid, 0)
     for path in Path(f"/proc/{pid}/fd").iterdir():
         if "socket:" in os.path.realpath(path):
             with socket.socket(fileno=ctypes.CDLL(None).syscall(PIDFD_GETFD, handle, int(path.name), 0)) as each:

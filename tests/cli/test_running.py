@@ -74,7 +74,10 @@ train: {cost: MSE}
     [
         (TRAIN.replace("model.yaml", "none.yaml"), "none.yaml: cannot read the file"),
         (TRAIN.replace("data.npz", "none.npz"), "none.npz: cannot read the data: No such file"),
-        (TRAIN.replace("data.npz", "model.yaml"), "it looks like a text file. Data is read from .npz, .npy and HDF5"),
+        (
+            TRAIN.replace("data.npz", "model.yaml"),
+            "it looks like a text file. A model with `input` takes .npz, .npy and HDF5",
+        ),
         (TRAIN.replace("data.npz", "keys.npz"), "there is no array 'x'. The file has: images, y"),
         (TRAIN.replace("data.npz", "labels.npz"), "the label 7 is outside the range 0 to 2"),
         (TRAIN.replace("data.npz", "objects.npz"), "cannot read the array 'x'"),

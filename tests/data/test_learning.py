@@ -96,6 +96,9 @@ def test_splits_keep_shares_and_groups(make):
             assert not held[0] and abs(held[160:].sum() - 40 * fraction) <= 1 and abs(held.sum() - 200 * fraction) <= 1
             training, held = grouped.rows(Split(fraction, seed))
             assert set(table.who[training]).isdisjoint(table.who[held]) and (training ^ held).all()
+    table["who"] = np.sqrt(np.arange(200)).astype(int)  # groups of 1 to 27 rows
+    uneven = make("{target: y, group: who}", table).train_state.draft.survey
+    assert all(abs(uneven.rows(Split(0.3, seed))[1].sum() - 60) < 14 for seed in range(10))
     assert stratified.rows(Split(0.1, 0))[1].tolist() != stratified.rows(Split(0.1, 1))[1].tolist()
     assert stratified.rows(Split(0.1))[1].tolist() == [False] * 180 + [True] * 20
 
@@ -158,6 +161,7 @@ def test_weights_go_by_column_and_by_class_name(make, cars):
     expected = plain.evaluate(plain.encode(cars), pd.factorize(cars.origin, sort=True)[0], sample_weight=cars.share)
     for net in (by_class, make("{target: origin, weight: share}", cars)):
         assert net.evaluate(cars)["loss"] == pytest.approx(expected["loss"])
+    assert plain.evaluate(cars, sample_weight=cars.share) == expected
 
 
 def test_rows_without_a_target(make, cars):

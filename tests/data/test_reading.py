@@ -79,7 +79,7 @@ def clean(cars):
     turn = 2 * np.pi * days / 365.2425
     delta, trend, weight = ((x - x.mean()) / x.std(ddof=0) for x in (cars.delta, days, cars.weight))
     parts = [delta.fillna(0), delta.isna(), pd.get_dummies(cars.maker), trend, np.sin(turn), np.cos(turn)]
-    x = pd.concat([*parts, pd.get_dummies(cars.sold.dt.dayofweek), weight], axis=1).to_numpy(float)
+    x = pd.concat([*parts, pd.get_dummies(cars.sold.dt.day_of_week), weight], axis=1).to_numpy(float)
     return x, pd.factorize(cars.origin, sort=True)[0]
 
 

@@ -61,7 +61,7 @@ FILES = [
     ("input: {shape: [null, -2]}\nlayers: []", "1:9", None, "at least 0"),
     ("input: {shape: [2], dtype: flaot32}\nlayers: []", "1:21", None, "float32"),
     ("input:\n  a: [2]\n  b: 3\nlayers: []", "3:3", None, "an input is written as"),
-    ("input: {a: [2], b: [2]}\nlayers: [ReLU]", "2:10", "ReLU", "Choose one with `input`"),
+    ("input: {a: [2], b: [2]}\nlayers: [ReLU]", "2:10", "ReLU", "Choose one, as in `input: a`"),
     ("input: [2]\nlayer: [ReLU]", "2:1", None, "Did you mean 'layers'"),
     ("input: [2]\nlayers:\n  Dense: {n_nodes: 2}", "2:1", None, "Begin each with a dash"),
     ("args: {model_configs: [{name: a, layers: []}]}", "1:1", None, "needs `typename`"),

@@ -43,9 +43,9 @@ def test_nor_does_one_without_tags(saved):
 
 def test_a_newer_format_is_refused_before_its_contents_are_judged(saved):
     with h5py.File(saved, "r+") as file:
-        file.attrs["format_version"] = 2
+        file.attrs["format_version"] = 3
         file["alias"] = h5py.SoftLink("/head")
-    with pytest.raises(FileError, match=r"format_version 2 is newer.*Upgrade"):
+    with pytest.raises(FileError, match=r"format_version 3 is newer.*Upgrade"):
         read_file(saved)
 
 

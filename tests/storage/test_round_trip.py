@@ -79,7 +79,7 @@ def test_values_that_are_not_real_numbers_are_refused(path, value):
 
 
 def test_all_contents_come_back(saved, contents):
-    contents.tags |= {"format_version": "1", "nnwrap_version": VERSION}
+    contents.tags |= {"format_version": "2", "nnwrap_version": VERSION}
     np.testing.assert_equal(vars(read_file(saved)), vars(contents))
     assert read_file(saved, optimizer=False).optimizer == {}
 
@@ -115,7 +115,7 @@ def test_metadata_reads_no_array(saved, contents, flip):
 def test_the_documented_layout(saved, contents):
     with h5py.File(saved) as file:
         assert set(file) == {"head", "_nnwrap"}
-        assert (file.attrs["format_version"], file.attrs["conv_format"]) == (1, b"NCHW")
+        assert (file.attrs["format_version"], file.attrs["conv_format"]) == (2, b"NCHW")
         assert file.id.get_create_plist().get_version()[0] == 2  # the first superblock with a checksum
         assert json.loads(file["_nnwrap/state"][()]) == contents.state
         assert file["head/weight"].chunks is None

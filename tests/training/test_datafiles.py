@@ -101,7 +101,7 @@ def test_a_broken_link_is_named(net, tmp_path, name, link, message):
 
 def test_other_files_are_named_with_the_formats_that_are_read(net, model_file, tmp_path):
     for path, kind in [(model_file("1,2\n", "a.csv"), "a CSV file"), (tmp_path, "a folder")]:
-        with pytest.raises(FeedError, match=f"looks like {kind}. Data is read from .npz, .npy and HDF5"):
+        with pytest.raises(FeedError, match=f"looks like {kind}. A model with `input` takes .npz, .npy and HDF5"):
             read_data(str(path), net)
     np.savez(path := tmp_path / "cut.npz", x=X, y=Y)
     path.write_bytes(path.read_bytes()[:200])

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from nnwrap.data.cells.arrow import Cells, from_values, pa
+from nnwrap.data.naming import folded
 from nnwrap.data.readers.reader import Chunk, Reader, ReadOptions, chunk_rows
 from nnwrap.errors import FeedError, listed, type_name
 
@@ -71,3 +72,14 @@ class MemoryReader(Reader):
         for start in range(0, total, size):
             stop = min(start + size, total)
             yield Chunk([_cells(self.columns[place][1], start, stop) for place in places], np.arange(start, stop))
+
+
+def with_columns(reader: Reader, added: Sequence[tuple[str, Any]]) -> Reader:
+    """A table in memory with more columns, which take the place of any of the same name."""
+    if type(reader) is not MemoryReader:
+        raise FeedError(
+            f"{reader.name} must hold its own targets and weights, so give no y or sample_weight. A column of weights "
+            "is named as `weight` in the data section."
+        )
+    taken = {folded(name) for name, _ in added}
+    return MemoryReader([*(each for each in reader.columns if folded(each[0]) not in taken), *added], reader.options)
