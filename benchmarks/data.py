@@ -109,6 +109,7 @@ def later_epochs(backend):
 
 
 def from_folder(backend):
+    nn.Session(backend)  # importing a framework is timed for neither side
     start = time.perf_counter()
     net = nn.load("images.yaml", backend, 0, data="photos", verbose=False)
     loading, (first, *later) = time.perf_counter() - start, epochs(net, "photos")

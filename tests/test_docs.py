@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import nnwrap as nn
-from examples.digits.run import write_digits
+from examples.table.run import write_tables
 from nnwrap.cli import main
 from tests.pages import run_page
 
@@ -20,5 +20,5 @@ def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.setenv("NNWRAP_BACKEND", "numpy")
     monkeypatch.setattr(nn.registry, "_custom", dict(nn.registry._custom))
     if page.name == "README.md":  # it starts from what `make demo` leaves
-        write_digits(Path("out"))
+        write_tables(Path("out/table"))
     run_page(page, main)

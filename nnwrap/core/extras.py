@@ -23,4 +23,5 @@ class LazyModule:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):  # tools that look through a module's names must not import it
             raise AttributeError(name)
-        return getattr(optional(self._module, self._extra), name)
+        setattr(self, name, found := getattr(optional(self._module, self._extra), name))
+        return found

@@ -44,7 +44,7 @@ class Sample:
         else:
             with suppress(pa.ArrowException):
                 self.typed = Number if np.isfinite(as_floats(as_text(cells))).any() else self.typed
-        found = Counter(as_text(cells).to_pylist())
+        found = Counter(as_text(cells[: _ENOUGH if self.typed else None]).to_pylist())  # a table may have thousands
         self.typed = Labels if any(cell.endswith(LIST_SEPARATOR) for cell in found) else self.typed
         for cell, count in found.items():
             word = cell if self.typed else tidied(cell)

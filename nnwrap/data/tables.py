@@ -30,6 +30,17 @@ def fingerprint(columns: Columns, earlier: str = "") -> str:
     return digest.hexdigest()
 
 
+def _whole_rows(array: Array) -> Array:
+    """A view with each row as one item, which NumPy moves far faster than a row of many."""
+    flat = np.ascontiguousarray(array).reshape(len(array), -1)
+    return flat.view(np.uint8).view(f"V{flat[0].nbytes}")[:, 0] if flat.size else np.zeros(len(array))
+
+
+def _compact(rows: Array) -> Array:
+    """Row numbers in half the memory, if they fit."""
+    return rows.astype(np.int32, copy=False) if rows.max(initial=0) < 2**31 else rows
+
+
 @dataclass
 class RowEncoder:
     """Makes the arrays of a batch from rows that are stored in another form."""
@@ -50,7 +61,7 @@ class Table:
         self.columns, self.encoder = as_arrays(columns), encoder
         if (total := common_rows(self.columns)) is None:
             raise unequal_rows(self.columns)
-        self.rows = np.arange(total) if rows is None else rows
+        self.rows = _compact(np.arange(total) if rows is None else rows)
         self.row_bytes = max(sum(math.prod(x.shape[1:]) * x.dtype.itemsize for x in self.columns.values()), 1)
         if total * self.row_bytes <= WINDOW_BYTES:
             self.columns = in_memory(self.columns)
@@ -102,11 +113,15 @@ class Table:
         if not is_lazy(array):
             # `take` is faster, but would first copy all of an array in another layout, such as a data frame's.
             return array.take(rows, 0) if array.flags.c_contiguous else array[rows]
-        order, per_block = np.argsort(rows), max(BLOCK_BYTES // self.row_bytes, 1)
+        blocks = rows // max(BLOCK_BYTES // self.row_bytes, 1)
+        if len(rows) and blocks.max() < 2**16:
+            blocks = blocks.astype(np.uint16)  # which NumPy sorts in linear time
+        order = np.argsort(blocks, kind="stable")
         taken = np.empty((len(rows), *array.shape[1:]), array.dtype)
-        for places in np.split(order, np.flatnonzero(np.diff(rows[order] // per_block)) + 1) if len(rows) else ():
+        for places in np.split(order, np.flatnonzero(np.diff(blocks[order])) + 1) if len(rows) else ():
             wanted = rows[places]
-            taken[places] = read_rows(array, wanted[0], wanted[-1] + 1)[wanted - wanted[0]]
+            block = read_rows(array, first := wanted.min(), wanted.max() + 1)
+            _whole_rows(taken)[places] = _whole_rows(block).take(wanted - first)
         return taken
 
     def _window_ends(self) -> list[int]:
@@ -143,7 +158,7 @@ class Table:
             whole = self.groups(size, order, skip, None, last)
             return ({key: array[pick(len(array))] for key, array in group.items()} for group in whole)
         places = (np.arange(start, stop) if pick is None else start + pick(stop - start) for start, stop in spans)
-        stored = self._read(order, list(places)) if self.lazy else (self._stored(order[each]) for each in places)
+        stored = self._read(order, list(map(_compact, places))) if self.lazy else (self._stored(order[each]) for each in places)
         return map(self._encoded, stored)
 
     def _read(self, order: Array, groups: Sequence[Array]) -> Iterator[Columns]:

@@ -78,9 +78,8 @@ def table_calls(
     order, last = batches.order()[: batches.span(span[-1]).stop], batches.last * (span.stop == len(batches))
     groups = table.groups(per_group * size, order, span.start * size, pick, last)
     number = span.start
-    for group in (
-        read_ahead(groups) if steps.state.session.backend.gpu is not None or (encoder and encoder.slow) else groups
-    ):
+    is_worth_a_thread = encoder is not None or steps.state.session.backend.gpu is not None
+    for group in read_ahead(groups) if is_worth_a_thread else groups:
         arrays = function.arrays(list(group.values()))
         rows = max(len(x) for x in arrays if x.ndim)
         count = 1 if pick or rows == last else math.ceil(rows / size)

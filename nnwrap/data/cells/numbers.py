@@ -29,7 +29,7 @@ _DIGITS = {
 _SIGNS = str.maketrans({"\N{MINUS SIGN}": "-", "\N{EN DASH}": "-", "\N{RIGHT SINGLE QUOTATION MARK}": "'"})
 _YES_OR_NO = {"true": 1.0, "false": 0.0}
 _AMBIGUOUS = r"^[^\d.,]*[1-9]\d{0,2}[.,]\d{3}[^\d.,]*$"
-_VOTES = 200
+_VOTES = 7  # cells, so that it is a stray one that is reported, and not all the rest
 
 
 def number_of(text: str, mark: DecimalMark) -> tuple[float, str] | None:
@@ -55,7 +55,7 @@ def is_number(text: str) -> bool:
 def _shown_mark(columns: Iterable[Cells]) -> DecimalMark | None:
     """The decimal mark of most cells that can have only one, in the first of these columns that has such cells."""
     for text in (as_text(cells) for cells in columns if is_text(cells)):
-        for part in (text[:_VOTES], text):  # the first few cells nearly always settle it
+        for part in (text[: 4 * _VOTES], text):  # the first few cells nearly always settle it
             marked = part.filter(pc.match_substring_regex(part, r"[.,]\d"))
             telling = marked.filter(pc.invert(pc.match_substring_regex(marked, _AMBIGUOUS)))[:_VOTES].to_pylist()
             fitting = [[mark for mark in _MARKS if number_of(tidied(cell), mark)] for cell in telling]

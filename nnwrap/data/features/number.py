@@ -1,5 +1,7 @@
 """Columns of numbers."""
 
+from itertools import pairwise
+
 from collections.abc import Sequence
 
 import numpy as np
@@ -58,13 +60,17 @@ class Standardiser:
         self.factors = np.array([1 / number.std if number.std else 0.0 for number in numbers])
         self.flagged = np.flatnonzero([bool(number.flags_gaps) for number in numbers])
         self.starts = np.array(starts, np.intp)
+        # Numbers that stand side by side in `x` are copied together.
+        ends = [0, *np.flatnonzero(np.diff(self.starts) != 1) + 1, len(starts)] if starts else []
+        self._runs = [(slice(a, b), slice(starts[a], starts[a] + b - a)) for a, b in pairwise(ends)]
 
     def write(self, values: Array, out: Array) -> None:
         """From (rows, numbers), which it changes."""
         gaps = np.isnan(values)
         values -= self.means
         values *= self.factors
-        np.copyto(values, 0, where=gaps)
+        values.put(np.flatnonzero(gaps), 0)
         with np.errstate(over="ignore"):  # the check for values that are not finite will name the row
-            out[:, self.starts] = values
+            for own, span in self._runs:
+                out[:, span] = values[:, own]
         out[:, self.starts[self.flagged] + 1] = gaps[:, self.flagged]
