@@ -3,6 +3,7 @@
 import argparse
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 
 from nnwrap.backends.distributed import LostWorkerError
@@ -46,5 +47,6 @@ def _run(args: argparse.Namespace) -> int:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status. Bad input gives one message and no traceback."""
     args = _parser().parse_args(argv)
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     args.argv = sys.argv[1:] if argv is None else argv
     return workers.run_as_worker(lambda: _run(args)) if workers.is_worker() else _run(args)

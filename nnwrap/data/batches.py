@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +23,7 @@ class Batches:
     seed: Sequence[int] | None = None  # of the rows' order, if they are shuffled
     joins_last: bool = False
     by_length: bool = False
+    _known: list[Any] = field(default_factory=lambda: [None, None])  # shared with copies for other passes
 
     @property
     def last(self) -> int:
@@ -38,6 +40,12 @@ class Batches:
 
     def order(self) -> Array:
         """The rows in the order of this pass. With `by_length`, a batch holds rows of like length."""
+        if (key := (self.seed, self.size, self.by_length)) != self._known[0]:  # a pass may last many epochs
+            self._known[:] = key, self._new_order()
+        order: Array = self._known[1]
+        return order
+
+    def _new_order(self) -> Array:
         rng = None if self.seed is None else np.random.default_rng(self.seed)
         order, lengths = self.table.order(rng), self.table.lengths
         if lengths is None or not self.by_length:

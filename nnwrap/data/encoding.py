@@ -31,6 +31,8 @@ class Encoding:
     """The column that orders a series."""
     left_out: dict[str, str] = field(default_factory=dict)
     """The columns that inference passed over, each with the reason."""
+    split_seed: int | None = None
+    """What chose the rows that it was not learned from. Later fits keep to it, whatever their own seed."""
 
     def to_config(self) -> dict[str, Any]:
         """All of it as plain data."""
@@ -45,12 +47,10 @@ class Encoding:
     def from_config(cls, config: Any) -> Self:
         """The reverse of `to_config`."""
         hints = {"section": DataSection, "features": dict[str, Feature], "targets": dict[str, Target]}
-        check_keys(config, "the stored encoding", [*hints, "time", "left_out"], hints)
+        check_keys(config, "the stored encoding", [*hints, "time", "left_out", "split_seed"], hints)
         time = read_item(config, "time", tuple[str, str] | None)
-        parts = [read_item(config, key, hint) for key, hint in hints.items()]
-        return cls(
-            parts[0], parts[1], parts[2], time and Request(*time), read_item(config, "left_out", dict[str, str], {})
-        )
+        parts = {key: read_item(config, key, hint) for key, hint in (hints | {"split_seed": int | None}).items()}
+        return cls(**parts, time=time and Request(*time), left_out=read_item(config, "left_out", dict[str, str], {}))
 
     def input_of(self, name: str) -> str:
         """The input that a feature goes to."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from nnwrap.data.cells.arrow import LIST_SEPARATOR, BadCellError, Cells, as_floats, as_text, pa
+from nnwrap.data.cells.arrow import LIST_SEPARATOR, BadCellError, Cells, as_floats, as_text, pa, pc, plain
 from nnwrap.data.cells.dates import readings_of
 from nnwrap.data.cells.numbers import is_number
 from nnwrap.data.cells.spelling import Spelling, tidied
@@ -33,9 +33,12 @@ class Sample:
     counts: Counter[str] = field(default_factory=Counter)
     typed: type[Feature] | None = None  # the kind, if the cells' own type shows it
 
+    _chunk: Cells = None
+
     def add(self, cells: Cells, spelling: Spelling) -> None:
         """Take in cells from all over a chunk."""
-        cells = cells.drop_null()
+        cells = plain(cells).drop_null()
+        self._chunk = cells
         cells = cells.take(np.arange(0, len(cells), len(cells) // _SAMPLE + 1))
         if not len(cells):
             return
@@ -48,8 +51,12 @@ class Sample:
         self.typed = Labels if any(cell.endswith(LIST_SEPARATOR) for cell in found) else self.typed
         for cell, count in found.items():
             word = cell if self.typed else tidied(cell)
-            if word is cell or not spelling.is_gap(word):
+            if self.typed or not spelling.is_gap(word):
                 self.counts[word] += count
+
+    def unrepeated(self) -> float:
+        """The number of distinct values for each cell, in a whole chunk: a thin sample seldom meets a value twice."""
+        return float(pc.count_distinct(as_text(self._chunk)).as_py() / len(self._chunk)) if len(self._chunk) else 1.0
 
     def share(self, test: Callable[[str], object], spelling: Spelling | None = None) -> float:
         """Of the cells that pass a test. With a `spelling`, those that it reads as no value do not count."""
@@ -107,7 +114,9 @@ def kind_of(sample: Sample, spelling: Spelling, alone: bool) -> Feature:
         return Image()
     words = sum(_n_words(text) * count for text, count in sample.counts.items()) / max(sample.counts.total(), 1)
     varied = len(sample.counts) > 12 or sample.distinct > 0.9
-    if (alone and words > 1.5) or (varied and (words >= 6 or (words >= 3.5 and sample.distinct > 0.3))):
+    if (alone and words > (1.5 if varied else 3)) or (
+        varied and (words >= 6 or (words >= 3.5 and sample.distinct > 0.3))
+    ):
         return Text()
     return Category()
 
@@ -121,9 +130,9 @@ def reason_to_leave_out(name: str, sample: Sample, kind: Feature) -> str | None:
     """Why a column that nobody asked for would only mislead the model, if it would."""
     if not sample.counts:
         return "it is empty"
-    if sample.distinct == 1 and is_id_name(name) and not isinstance(kind, Image):
+    if is_id_name(name) and sample.unrepeated() == 1 and not isinstance(kind, Image):
         return "it is an id"
-    if sample.distinct < 0.95 or sample.counts.total() < 20:
+    if not isinstance(kind, Category | Text) or sample.counts.total() < 20 or sample.unrepeated() < 0.95:
         return None
     if isinstance(kind, Category):
         return "its values hardly repeat, like ids"

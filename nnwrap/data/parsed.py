@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nnwrap.core.dtypes import Array
-from nnwrap.data.cells.arrow import BadCellError, Cells
+from nnwrap.data.cells.arrow import BadCellError, Cells, plain
 from nnwrap.data.cells.columns import Column, DateColumn, PathColumn, Reads, TextColumn, WordColumn
 from nnwrap.data.cells.dates import DateParser
 from nnwrap.data.cells.numbers import NumberParser
@@ -65,13 +65,17 @@ class ParsedTable:
         self.reader, self._stamp = reader, _stamp(reader)
         self.places = {request: place for place, request in enumerate(dict.fromkeys(requests))}
         with located(reader.name):
-            names = list(dict.fromkeys(name for name, _ in requests))
-            self._in_header = dict(zip(names, find_columns(names, reader.header(names), "it"), strict=True))
+            header, self._in_header = reader.header(list({name: None for name, _ in requests})), dict[str, int]()
+            for is_copy in (True, False):  # a column to copy may be a feature, in another spelling
+                names = list({name: None for name, reads in requests if (reads == "verbatim") == is_copy})
+                self._in_header |= zip(names, find_columns(names, header, "it"), strict=True)
             spelling = spelling_of(reader, spelling)
             self.columns = {request: self._column(request, spelling) for request in self.places}
             self.stored = self._read()
             if not len(self.stored):
                 raise FeedError("it has no rows")
+            if reader.is_sheet:
+                self._refuse_sums()
 
     def __len__(self) -> int:
         return len(self.stored)
@@ -106,7 +110,7 @@ class ParsedTable:
             block = np.empty((len(pairs) + 1, len(chunk.rows)))
             for place, (request, cells) in enumerate(pairs):
                 try:
-                    block[place] = self.columns[request].parse(cells)
+                    block[place] = self.columns[request].parse(plain(cells))
                 except BadCellError as error:
                     raise bad_cell(self.reader, chunk, cells, request.name, error) from None
             block[-1] = chunk.rows
@@ -115,6 +119,16 @@ class ParsedTable:
         for column in self.columns.values():
             column.finish()
         return spool.finished()
+
+    def _refuse_sums(self) -> None:
+        """A last row of totals need not say that it is one."""
+        numbers = [place for request, place in self.places.items() if request.reads == "numbers"]
+        tail = np.nan_to_num(self.stored[-100:, numbers])
+        if len(tail) < 6 or np.count_nonzero(is_largest := tail[-1] > 2 * np.abs(tail[:-1]).max(0)) < 2:
+            return
+        sums = sum(np.nansum(part[:, numbers], 0) for _, part in in_parts(self.stored))
+        if np.count_nonzero(is_largest & np.isclose(sums, 2 * tail[-1], 1e-4)) >= 2:
+            raise FeedError(f"{self.reader.place(int(self.stored[-1, -1]))} adds up the rows above it. Remove it.")
 
     def cells(self, request: Request) -> Array:
         """All that is stored of one column."""

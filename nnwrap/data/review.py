@@ -8,13 +8,17 @@ import numpy as np
 from nnwrap.core.dtypes import Array
 from nnwrap.data.cells.columns import WordColumn
 from nnwrap.data.encoding import Encoding
+from nnwrap.data.features import Category
 from nnwrap.data.features.feature import Learner
 from nnwrap.data.inference import is_id_name
 from nnwrap.data.parsed import ParsedTable, Request
+from nnwrap.data.series import Series
+from nnwrap.data.spool import in_parts
 from nnwrap.errors import listed
 
 _SAMPLE = 20_000
 _LEAST_ROWS = 20
+_DAY = 86400
 _TELLING = 0.98  # of the target's variation, explained by one column
 
 
@@ -46,7 +50,44 @@ def in_brief(encoding: Encoding, used: Collection[str]) -> list[str]:
             "left out": f"left out, as {row['details']}",
         }
         groups.setdefault(titles.get(row["role"], row["kind"]), []).append(repr(row["name"])[1:-1])
+    if encoding.section.window:
+        groups["in the order of"] = [
+            repr(encoding.time.name)[1:-1] if encoding.time else "its rows, as no column has dates"
+        ]
     return [f"{title}: {listed(names)}" for title, names in groups.items()]
+
+
+def uneven_steps(encoding: Encoding, table: ParsedTable) -> Iterator[str]:
+    """A sentence if a series skips some of its times. Weekends, and months of unequal length, are no such fault."""
+    if encoding.time is None or (series := Series(encoding, table)).times is None:
+        return
+    later = np.flatnonzero(series.before[1:] > 0) + 1
+    steps = series.times[later] - series.times[later - 1]
+    is_long = steps > 1.5 * np.median(steps) if len(steps) else np.zeros(0, bool)
+    if encoding.time.reads == "dates" and not np.isin(weekdays := (series.times // _DAY + 3) % 7, (5, 6)).any():
+        is_long &= (weekdays[later] != 0) | (steps > 3 * _DAY)
+    if is_long.any():
+        place = table.reader.place(int(table.stored[series.order[later[is_long.argmax()]], -1]))
+        yield (
+            f"{encoding.time.name!r} skips ahead {is_long.sum():,} time(s), first at {place}, and a window takes each "
+            "row for one step. Give each missing time a row with empty cells."
+        )
+
+
+def unfamiliar(encoding: Encoding, table: ParsedTable) -> Iterator[str]:
+    """A sentence on each column of a new table that holds little or nothing of what the model was trained on."""
+    kinds = {name: kind for name, kind in encoding.features.items() if Request(name, kind.reads) in table.places}
+    is_empty = np.all([np.isnan(part).all(0) for _, part in in_parts(table.stored)], 0)
+    for name, kind in kinds.items():
+        column = table.columns[request := Request(name, kind.reads)]
+        if is_empty[table.places[request]] and (len(table) >= _LEAST_ROWS or getattr(kind, "flags_gaps", 1) is False):
+            yield f"the column {name!r} is empty, so it is filled in"
+        elif isinstance(kind, Category) and isinstance(column, WordColumn):
+            unseen = [word for word in column.words[1:] if kind.is_unfamiliar(word)]
+            if unseen and (not kind.with_other or len(unseen) + 1 == len(column.words) > 2):
+                some = listed((f"{word!r:.30}" for word in unseen), 5)
+                yield f"the column {name!r} has values that training did not: {some}"
+    yield from uneven_steps(encoding, table)
 
 
 def _explained(feature: Array, are_words: bool, target: Array, are_classes: bool) -> float:
@@ -75,6 +116,7 @@ def _is_id(name: str, values: Array, are_words: bool) -> bool:
 
 def suspicions(encoding: Encoding, table: ParsedTable) -> Iterator[str]:
     """A sentence on each feature that is an id, or that alone all but determines a target."""
+    yield from uneven_steps(encoding, table)
     if len(table) < _LEAST_ROWS:
         return
     rng = np.random.default_rng(0)
@@ -87,6 +129,9 @@ def suspicions(encoding: Encoding, table: ParsedTable) -> Iterator[str]:
             table.columns[request], WordColumn
         )
 
+    for name, target in encoding.targets.items():
+        if target.reads == "numbers" and set(cells(name, target)[0]) <= {0, 1}:
+            yield f"{name!r} is learned as a number. If 0 and 1 are classes, write `target: {{{name}: Category}}`."
     for name, kind in encoding.features.items():
         if kind.reads not in ("numbers", "words", "dates") or name in encoding.targets:
             continue

@@ -5,7 +5,8 @@ from typing import Any
 
 from nnwrap.core.fields import Count, remarked
 from nnwrap.core.sections import Section
-from nnwrap.data.cells.spelling import DateOrder, DecimalMark, Spelling, tidied
+from nnwrap.data.cells.columns import canonical
+from nnwrap.data.cells.spelling import DateOrder, DecimalMark, Spelling
 from nnwrap.data.features import Feature
 from nnwrap.data.naming import folded
 from nnwrap.data.targets import Target
@@ -47,7 +48,7 @@ class DataSection(Section, abstract=True):
     weight: str | None = None
     window: Window | None = None
     skip_unlabelled: bool = False
-    gaps: list[str] | None = None
+    gaps: list[str | float] | None = None
     decimal: DecimalMark | None = None
     date_order: DateOrder | None = None
 
@@ -55,7 +56,7 @@ class DataSection(Section, abstract=True):
         if isinstance(args, Mapping):
             args = full = remarked(args, args)
             for key in args.keys() & {"target", "features", "ignore", "gaps"}:
-                full[key] = [args[key]] if isinstance(args[key], str | int) else args[key]
+                full[key] = [args[key]] if isinstance(args[key], str | int | float) else args[key]
                 if key in ("target", "features") and isinstance(args[key], list | tuple):
                     full[key] = {k: v for item in args[key] for k, v in _with_kind(item).items()}
             if isinstance(args.get("window"), int):
@@ -68,6 +69,11 @@ class DataSection(Section, abstract=True):
             raise ConfigError("`target` must name a column, or several")
         if self.features is not None and (self.kinds or self.ignore):
             raise ConfigError("`features` lists all the features, so it has no use for `kinds` or `ignore`")
+        # A column that is named twice goes by one spelling.
+        spelled = {folded(name): name for name in [*(self.kinds or ()), *(self.features or ()), *self.target]}
+        for owner, key in [(self, "group"), (self, "stratify"), (self, "weight"), (self.window, "time")]:
+            if isinstance(name := getattr(owner, key, None), str):
+                setattr(owner, key, spelled.get(folded(name), name))
         targets = set(map(folded, self.target))
         for name in [*(self.features or ()), *(self.kinds or ())] if self.window is None else ():
             if folded(name) in targets:
@@ -79,7 +85,7 @@ class DataSection(Section, abstract=True):
     @property
     def spelling(self) -> Spelling:
         """How cells are read, unless a table has options of its own."""
-        gaps = None if self.gaps is None else frozenset(tidied(word).casefold() for word in self.gaps)
+        gaps = None if self.gaps is None else frozenset(canonical(str(word)).casefold() for word in self.gaps)
         return Spelling(self.decimal, self.date_order, gaps)
 
 

@@ -84,7 +84,7 @@ def _held_out(encoding: Encoding, table: ParsedTable, rows: Array, split: Split)
             order = np.argsort(firsts)
             firsts, sizes, units = firsts[order], sizes[order], np.argsort(order)[units]
         held = _drawn_groups(sizes, strata[firsts].astype(np.float64), split)
-    if request and request.reads == "words":  # every class is trained on
+    if request and request.reads == "words" and request.name in encoding.targets:  # every class is trained on
         untrained = np.flatnonzero((np.bincount(strata, ~held[units]) == 0)[strata])
         held[units[untrained[np.unique(strata[untrained], return_index=True)[1]]]] = False
     return np.asarray(held[units])

@@ -1,5 +1,6 @@
 """From a `data` section and a table to an encoding: choosing the columns and their kinds, and learning from them."""
 
+import copy
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from nnwrap.core import registry
 from nnwrap.core.dtypes import Array
 from nnwrap.data import inference
 from nnwrap.data.cells.columns import WordColumn
@@ -115,6 +117,12 @@ class Survey:
         window = self.section.window
         assert window is not None
         dates = [name for name, kind in plan.features.items() if isinstance(kind, Date)]
+        if window.time is None and not dates:  # a column that is no feature may still order the rows
+            header = self.reader.header(list(self.section.target))
+            places = {name: place for place, name in enumerate(header) if name}
+            samples = inference.sampled(self.reader, places, spelling := self.section.spelling)
+            kinds = {name: inference.kind_of(sample, spelling, False) for name, sample in samples.items()}
+            dates = [name for name, kind in kinds.items() if isinstance(kind, Date)]
         if window.time is None and len(dates) > 1:
             raise ConfigError(f"say which of {listed(map(repr, dates))} orders the rows, as the window's `time`")
         if time := window.time or next(iter(dates), None):
@@ -164,7 +172,25 @@ class Survey:
         for name, learner in learners:
             with _about(name, self.reader.name):
                 learner.finish()
-        return replace(plan, features=features, targets=targets)
+                self._check_saved(name, learner)
+        return replace(plan, features=features, targets=targets, split_seed=split.seed)
+
+    def _check_saved(self, name: str, learner: Learner) -> None:
+        """A user's kind must keep all that it has learned in its arguments, or its file would give other results."""
+        if learner.module() == registry.BUILT_IN or not learner.overrides("encode"):
+            return
+        request = Request(name, learner.reads)
+        values = self.table.columns[request].values(np.array(self.table.stored[:16, self.table.places[request]]))
+        saved = type(learner).from_config(learner.to_config())
+        try:
+            is_same = np.array_equal(learner.encode(copy.copy(values)), saved.encode(values), equal_nan=True)
+        except AttributeError:
+            is_same = False
+        if not is_same:
+            raise ConfigError(
+                f"{type(learner).__name__} has learned something that would not be saved. Keep it in an argument, "
+                "which is a class attribute with an annotation, such as `largest: float = 0.0`."
+            )
 
     def _fresh[Kind: Learner](self, kinds: Mapping[str, Kind]) -> dict[str, Kind]:
         return {name: kind.unlearned(self.folder) for name, kind in kinds.items()}

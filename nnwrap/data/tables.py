@@ -158,7 +158,11 @@ class Table:
             whole = self.groups(size, order, skip, None, last)
             return ({key: array[pick(len(array))] for key, array in group.items()} for group in whole)
         places = (np.arange(start, stop) if pick is None else start + pick(stop - start) for start, stop in spans)
-        stored = self._read(order, list(map(_compact, places))) if self.lazy else (self._stored(order[each]) for each in places)
+        stored = (
+            self._read(order, list(map(_compact, places)))
+            if self.lazy
+            else (self._stored(order[each]) for each in places)
+        )
         return map(self._encoded, stored)
 
     def _read(self, order: Array, groups: Sequence[Array]) -> Iterator[Columns]:

@@ -13,9 +13,9 @@ import h5py
 from nnwrap import interchange, storage
 from nnwrap.core.fields import check_keys, read, remarked, where
 from nnwrap.data.encoding import Encoding
-from nnwrap.data.review import in_brief
+from nnwrap.data.review import in_brief, kind_name, uneven_steps
 from nnwrap.data.section import DataSection
-from nnwrap.errors import ConfigError, FileError, located
+from nnwrap.errors import ConfigError, Error, FileError, listed, located
 from nnwrap.graph import names
 from nnwrap.graph.origin import Origin, originating
 from nnwrap.models import make_model
@@ -166,7 +166,17 @@ def _drafted_network(
         drawn.share_seed()
         seed = drawn.seed
     draft = Draft.read(file, data, read(seed, int, "seed"), options)
-    net = _with_encoding(file, draft.survey.learned(draft.split), options, **{**session, "seed": seed})
+    encoding = draft.survey.learned(draft.split)
+    try:
+        net = _with_encoding(file, encoding, options, **{**session, "seed": seed})
+    except Error as error:
+        inferred = [name for name in draft.survey.inferred if name in encoding.features]
+        own = [f"{name!r} ({kind_name(encoding.features[name])})" for name in inferred if name not in encoding.joined]
+        if own and error.layer:
+            error.args = (
+                f"{error.args[0]} Inference has made an input of {listed(own)}; `kinds` or `ignore` can change that.",
+            )
+        raise
     net.train_state.draft = draft
     return net
 
@@ -221,7 +231,9 @@ def load(
             raise ConfigError(f"{path} is not a model file with a `data` section, so it learns nothing from data=...")
         net = _drafted_network(file, data, options, session)
         if verbose and not net.rank:
-            print("\n".join(in_brief(net.tables.encoding, net.tables.used_inputs)), file=sys.stderr, flush=True)
+            encoding, draft = net.tables.encoding, net.train_state.draft
+            doubts = [f"warning: {text}" for text in uneven_steps(encoding, draft.survey.table)] if draft else []
+            print("\n".join([*in_brief(encoding, net.tables.used_inputs), *doubts]), file=sys.stderr, flush=True)
     else:
         net = _keras_network(path, settings, session) if file is None else _own_network(path, file, session)
         if options:

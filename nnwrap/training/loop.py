@@ -162,7 +162,7 @@ class Fit[Net]:
     def _find_place(self) -> None:
         state, at = self.steps.state, self.steps.state.position
         if (n_steps := self.options.steps_per_epoch) and isinstance(self.data, Stream):
-            self.data = in_epochs(self.data, n_steps, (at.epoch - at.start) * n_steps)
+            self.data = in_epochs(self.data, n_steps, (at.epoch - at.start * self.data.once) * n_steps)
         for each in (self.data, self.validation):
             if isinstance(each, Stream) and each.once and at.until - at.epoch > 1:
                 raise FeedError("a generator lasts for one epoch. Pass the function that makes it instead.")

@@ -34,7 +34,7 @@ from nnwrap.training.position import Position
 from nnwrap.training.predictor import Predictor
 from nnwrap.training.progress import Progress
 from nnwrap.training.state import TrainState
-from nnwrap.training.table_feed import TableFeed
+from nnwrap.training.table_feed import Encoded, TableFeed
 from nnwrap.training.trainer import LASTING, Trainer
 
 
@@ -288,7 +288,7 @@ class Network:
 
     def encode(self, table: object) -> dict[str, Array]:
         """A table as the arrays that the model takes, by the names of its inputs. An exported model takes these."""
-        return {name: array for (_, name), array in self.tables.columns(table).items()}
+        return Encoded({name: array for (_, name), array in self.tables.columns(table).items()})
 
     def confusion_matrix(self, x: object, y: object = None, *, output: str | None = None) -> tuple[Array, list[str]]:
         """How many rows of each true class (down) are taken for each class (across), and the classes' names.

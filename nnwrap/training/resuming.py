@@ -79,6 +79,11 @@ def find_place(state: TrainState, batches: Batches) -> None:
             "the run stopped within an epoch, so it can resume only on the same data, but these rows have other "
             "values or another order. To start a new run from its parameters, fit without resume."
         )
+    if at.epoch > at.start and at.options["validation_split"] and at.fingerprint not in (None, fingerprint):
+        warnings.warn(
+            "these are not the rows that the run began on, so it may validate on some that it has trained on",
+            stacklevel=5,
+        )
     if at.batch and at.blocks is None and table.lazy and batches.seed is not None:
         _repeat_epoch(state, "version 0.1.0 shuffled a large file in an order that cannot be found again")
     elif at.batch and at.batch == len(batches) < (at.n_batches or 0) and not at.options["steps_per_epoch"]:

@@ -1,6 +1,7 @@
 """Tables in and out of a network whose model has a `data` section."""
 
 import os
+import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -11,7 +12,7 @@ import numpy as np
 from nnwrap.core import dtypes
 from nnwrap.core.dtypes import Array
 from nnwrap.costs import Cost, Poisson
-from nnwrap.data import predicting
+from nnwrap.data import predicting, review
 from nnwrap.data.columns import Columns
 from nnwrap.data.encoded import EncodedRows, EncodedWindows
 from nnwrap.data.encoding import Encoding
@@ -34,9 +35,15 @@ from nnwrap.training.state import TrainState
 _NO_ENCODING = "a table needs a model with a `data` section, which says what to predict from which columns"
 
 
+class Encoded(dict[str, Array]):
+    """A model's inputs by name, known not to be the columns of a table."""
+
+
 def _is_encoded(x: object) -> bool:
     """Whether it is a dict of inputs, whose arrays have more than the one axis of a table's columns."""
-    return isinstance(x, Mapping) and any(getattr(value, "ndim", 1) > 1 for value in x.values())
+    if not isinstance(x, Mapping):
+        return False
+    return isinstance(x, Encoded) or any(getattr(value, "ndim", 1) > 1 for value in x.values())
 
 
 def _is_one_column(x: Any) -> bool:
@@ -105,6 +112,12 @@ class TableFeed:
             reader.call_images(images[0])
         return reader
 
+    def _read(self, reader: Reader, requests: Sequence[Request]) -> ParsedTable:
+        table = ParsedTable(reader, requests, self.encoding.section.spelling)
+        for doubt in review.unfamiliar(self.encoding, table):
+            warnings.warn(f"{reader.name}: {doubt}", stacklevel=1)
+        return table
+
     def _labelled_rows(self, x: object, y: object, weights: object, split: bool, repeated: bool) -> EncodedRows:
         encoding, inputs, draft = self.encoding, self.used_inputs, self.state.draft
         reader = self._reader(x, inputs)
@@ -121,7 +134,7 @@ class TableFeed:
         if draft and draft.survey.table.serves(reader, requests):
             table = draft.survey.table
         else:
-            table = ParsedTable(reader, requests, encoding.section.spelling)
+            table = self._read(reader, requests)
         return EncodedRows(encoding, table, replace(self._form, repeated=repeated), inputs, scored=True)
 
     def for_training(self, x: object, y: object, weights: object, split: Split) -> tuple[Table, Table | None]:
@@ -142,7 +155,7 @@ class TableFeed:
     def _unlabelled_rows(self, x: object, keep: Sequence[str] = ()) -> EncodedRows:
         encoding, inputs = self.encoding, self.model_io.needed
         requests = [*encoding.requests(inputs, labelled=False), *(Request(name, "verbatim") for name in keep)]
-        table = ParsedTable(self._reader(x, inputs), requests, encoding.section.spelling)
+        table = self._read(self._reader(x, inputs), requests)
         return EncodedRows(encoding, table, self._form, inputs, scored=False)
 
     def columns(self, x: object) -> Columns:

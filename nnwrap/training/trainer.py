@@ -205,7 +205,8 @@ class Trainer:
     def split(self, options: Train, validation_data: object) -> Split:
         """Which of a table's rows a fit with these options holds out."""
         fraction = options.validation_split if validation_data is None else 0
-        return Split.of(fraction, self.state.session.seed, self._shuffles(options))
+        seed = self.state.encoding.split_seed if self.state.encoding else None
+        return Split.of(fraction, self.state.session.seed if seed is None else seed, self._shuffles(options))
 
     def _prepared(self, data: Data, validation: Data | None, options: Train) -> tuple[Batches | Stream, Data | None]:
         """The batches to train on and the data to validate on, both checked."""

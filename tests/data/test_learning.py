@@ -237,3 +237,45 @@ def test_each_row_gets_its_forecasts(make, sales):
         make("{target: sales, window: 3}", sales, FLAT)
     with pytest.raises(FeedError, match="no whole window"):
         net.predict(sales[:2])
+
+
+def test_a_series_is_ordered_by_a_date_that_is_no_feature_and_its_holes_are_pointed_out(make, sales):
+    one = sales[sales.shop == "a"]
+    net = make("{target: sales, features: [], window: 3}", one, FLAT)
+    assert np.isnan(net.predict_table(one)["sales"]).tolist() == (one.sales < 3).tolist()
+    with pytest.warns(UserWarning, match="'day' skips ahead 1 time"):
+        net.predict(one[one.sales != 9])
+
+
+def test_columns_that_repeat_are_no_ids_and_gaps_are_no_values(make):
+    table = {
+        "store_id": list(range(60)) * 500,
+        "city": np.repeat([f"c{i}" for i in range(1000)], 30),
+        "y": [1, 2] * 15000,
+    }
+    assert make("{target: y}", table | {"notes": ["NA"] * 30000}).encoding.left_out == {"notes": "it is empty"}
+
+
+def test_a_feature_must_learn_into_its_arguments(make, cars, monkeypatch):
+    monkeypatch.setattr(nn.registry, "_custom", dict(nn.registry._custom))
+
+    class Forgetful(nn.Feature):
+        reads, top = "numbers", 1.0
+
+        def observe(self, values):
+            self.top = values.max()
+
+        def encode(self, values):
+            return values / self.top
+
+    with pytest.raises(ConfigError, match="would not be saved"):
+        make("{target: origin, features: {weight: Forgetful}}", cars)
+
+
+def test_further_training_with_another_seed_holds_out_the_same_rows(make, cars, tmp_path):
+    net = make("{target: origin}", cars, validation_split=0.3, optimizer={"SGD": {"learning_rate": 0}})
+    first = net.fit(cars, verbose=False)["val_loss"]
+    net.save(tmp_path / "a.h5")
+    assert nn.load(tmp_path / "a.h5", "numpy", seed=5).fit(cars, verbose=False)["val_loss"] == first
+    with pytest.warns(UserWarning, match="not the rows that the run began on"):
+        net.fit(cars[::-1], resume=True, epochs=2, verbose=False)

@@ -45,6 +45,7 @@ SPELLINGS = {
     "a title": lambda t: "origin,,,,\nExported, by someone\n\nsep=,\n" + _csv(t),
     "empty rows": lambda t: _csv(t).replace("\n", "\n,,,,\n\n  \n", 7) + "\n\n",
     "a repeated header": lambda t: _csv(t[:20]) + _csv(t[20:]),
+    "files joined end to end": lambda t: _csv(t[:20]).encode("utf-8-sig") + _csv(t[20:]).encode("utf-8-sig"),
     "trailing separators": lambda t: _csv(t).replace("\n", ",\n").replace(",\n", "\n", 1),
     "an index": lambda t: t.to_csv(),
     "other headers": lambda t: _csv(t[t.columns[::-1]].rename(columns=lambda name: f" {name.upper()} ")),
@@ -134,7 +135,8 @@ def _written(tmp_path, cells, separator=";"):
         (["2024-01-01", "2024-01-02", "2024-02-30"], "row 6.*is not a date"),
         (["1", "2;3", "4"], "row 5 has 3 cell"),
         (["1", '"2', "4"], "line 5 has a quote"),
-        (["1", "2", "3", "Total"], "row 7 begins with 'Total'"),
+        (["1", "2", "3", "Total"], "row 7 says 'Total'"),
+        (["1"] * 400 + ['"2', "4", '6" wide'], "line 404 has a quote"),
         ([], "no rows"),
     ],
 )
@@ -254,3 +256,37 @@ def test_a_file_that_changes_after_load_is_read_again(cars, make, tmp_path):
     cars[:20].to_csv(path, index=False)
     net.fit(path, verbose=False)
     assert net.step == 2
+
+
+def test_a_value_is_the_same_in_any_type(make):
+    days = pd.to_timedelta([1, 2, 3, 4], unit="D")
+    table = {"wait": days, "month": pd.period_range("2024-01", periods=4, freq="M"), "on": [True, False] * 2}
+    table |= {
+        "zip": ["01234", "12345678901"] * 2,
+        "rate": pd.Categorical([1.125, -999, 2.375, -999]),
+        "origin": range(4),
+    }
+    net = make('{target: origin, kinds: {zip: Category}, gaps: -999, decimal: ","}', table := pd.DataFrame(table))
+    assert (net.encoding.features["wait"].mean, net.encoding.features["rate"].mean) == (2.5 * 86400, 1.75)
+    other = {"wait": days.as_unit("ms"), "month": ["2024-01", "Feb 2024", "2024-03-01", "4/2024"], "on": [1, 0] * 2}
+    other |= {"zip": [1234.0, 12345678901.0] * 2, "rate": ["1,1250", "-999,0", "2,375", ""]}
+    np.testing.assert_array_equal(net.encode(other)["x"], net.encode(table)["x"])
+    with pytest.warns(UserWarning, match="'on' has values that training did not: 'maybe'"):
+        net.predict(other | {"on": ["maybe", "no"] * 2})
+    with pytest.warns(UserWarning, match="'wait' is empty"):
+        net.predict(other | {"wait": [None] * 4})
+    labels = make("{target: {origin: Labels}}", {"a": [1, 2, 3], "origin": ["1,2", "1,10", "3,0"]})
+    assert labels.encoding.targets["origin"].classes == ["0", "1", "2", "3", "10"]
+
+
+def test_merged_cells_and_totals_in_a_sheet(make, tmp_path):
+    book = openpyxl.Workbook()
+    for row in [["shop", "a", "origin"], *([{0: "north", 3: "south"}.get(i), i, 2 * i] for i in range(6))]:
+        book.active.append(row)
+    book.active.merge_cells("A2:A4"), book.active.merge_cells("A5:A7")
+    book.save(path := tmp_path / "a.xlsx")
+    assert make(ORIGIN, path).predict_table(path, keep="SHOP")["SHOP"].tolist() == ["north"] * 3 + ["south"] * 3
+    book.active.append([None, 15, 30])
+    book.save(path)
+    with pytest.raises(FeedError, match="row 8 adds up"):
+        make(ORIGIN, path)

@@ -3,7 +3,8 @@
 import json
 import re
 from collections.abc import Callable, Sequence
-from datetime import date
+from contextlib import suppress
+from datetime import date, timedelta
 from types import NoneType
 from typing import Any
 
@@ -48,13 +49,23 @@ def from_values(values: Sequence[object]) -> Cells:
     try:
         if types <= {int, float}:
             return pa.array(values, pa.int64() if types == {int} else pa.float64())
-        if len(types) == 1 and issubclass(types.pop(), str | bool | date):
+        if len(types) == 1 and issubclass(types.pop(), str | bool | date | timedelta):
             return pa.array(values)
     except (OverflowError, pa.ArrowException):
         pass
     except UnicodeError as error:
         raise FeedError(f"a cell is not valid text: {error}") from None
     return pa.array([_spelled(value) for value in values], pa.string())
+
+
+def plain(cells: Cells) -> Cells:
+    """The same cells in a type that is the same however they were stored. A duration becomes its seconds."""
+    if pa.types.is_dictionary(cells.type):
+        return plain(cells.dictionary).take(cells.indices)
+    if pa.types.is_duration(cells.type):
+        per_second = 1000.0 ** ["s", "ms", "us", "ns"].index(cells.type.unit)
+        return pc.divide(cells.cast(pa.int64()).cast(pa.float64(), safe=False), per_second)
+    return cells
 
 
 def is_text(cells: Cells) -> bool:
@@ -65,8 +76,12 @@ def is_text(cells: Cells) -> bool:
 
 def as_text(cells: Cells) -> Cells:
     """Cells of any type as plain strings. Each item of a list ends in LIST_SEPARATOR."""
-    if pa.types.is_dictionary(cells.type):
-        return as_text(cells.dictionary).take(cells.indices)
+    cells = plain(cells)
+    if pa.types.is_floating(cells.type):
+        with suppress(pa.ArrowException):  # or a long code would get an exponent
+            cells = cells.cast(pa.int64())
+    if pa.types.is_timestamp(cells.type):
+        return pc.replace_substring_regex(cells.cast(pa.string()), r"( 00:00:00)?\.0+$| 00:00:00$", "")
     if pa.types.is_nested(cells.type):
         return pa.array([_spelled(value) for value in cells.to_pylist()], pa.string())
     try:

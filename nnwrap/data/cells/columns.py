@@ -56,10 +56,7 @@ def canonical(text: str) -> str:
     """A category's name, the same whether its file held it as text, a number or a date."""
     if LIST_SEPARATOR in text:
         return LIST_SEPARATOR.join(map(canonical, text.split(LIST_SEPARATOR)))
-    text = tidied(text)
-    if number := re.fullmatch(r"(-?\d+)[.,](\d\d?|\d{4,})", text):
-        return f"{number[1]}.{number[2]}".rstrip("0").rstrip(".")
-    return re.sub(r"(?<=^\d{4}-\d\d-\d\d)[ T]00:00:00(\.0+)?$", "", text)
+    return re.sub(r"(?<=^\d{4}-\d\d-\d\d)[ T]00:00:00(\.0+)?$", "", re.sub(r"^(-?\d+)\.0$", r"\1", tidied(text)))
 
 
 class WordColumn(Column):

@@ -16,7 +16,7 @@ from nnwrap.data.cells.spelling import DateOrder, Spelling, tidied
 _ORDERS: tuple[DateOrder, ...] = ("dmy", "mdy", "ymd")
 _MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
 _TIME = re.compile(
-    r"(?:t|,? (?:at )?)(\d{1,2}):(\d\d)(?::(\d\d(?:[.,]\d+)?))? ?([ap]m)? ?(?:z|utc|gmt)?(?:([-+])(\d\d):?(\d\d)?)?$"
+    r"(?:^|t|,? (?:at )?)(\d{1,2}):(\d\d)(?::(\d\d(?:[.,]\d+)?))? ?([ap]m)? ?(?:z|utc|gmt)?(?:([-+])(\d\d):?(\d\d)?)?$"
 )
 _WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? ")
 _PARTS = re.compile(r"([a-z]+|\d+)(?:st|nd|rd|th)?(?:[-/.,] ?| |$)")
@@ -49,6 +49,8 @@ def _with_month_name(parts: list[str]) -> float:
 
 @lru_cache(2**16)
 def _day(text: str) -> _Readings:
+    if not text:  # a time of day alone
+        return 0.0, 0.0, 0.0
     text = _WEEKDAY.sub("", text)
     parts = _PARTS.findall(text)
     if _PARTS.sub("", text) or not 1 <= len(parts) <= 3:
@@ -101,7 +103,7 @@ class DateParser:
         if pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
             return _from_timestamps(cells)
         text = as_text(cells)
-        if self._iso and not self.spelling.gaps:
+        if self._iso and self.spelling.gaps is None:
             with suppress(pa.ArrowInvalid):
                 return _from_timestamps(text)
         self._iso = False

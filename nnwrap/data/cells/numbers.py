@@ -77,17 +77,15 @@ class NumberParser:
         self.spelling, self.neighbours, self.whole = spelling, neighbours, whole
         self.mark = spelling.decimal
         self.units: dict[str, None] = {}
-        self._plain = not spelling.gaps  # whether Arrow has been able to read all of it so far
+        self._plain = True  # whether Arrow has been able to read all of it so far
 
     def __call__(self, cells: Cells) -> Array:
         """The cells as float64, with NaN for a gap."""
         kind = cells.type
         is_typed = pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
-        if (is_typed and not self.spelling.gaps) or pa.types.is_boolean(kind):
-            values = as_floats(cells)
-        else:
-            self.mark = "." if is_typed else self.mark
-            values = self._from_text(as_text(cells))
+        values = as_floats(cells) if is_typed or pa.types.is_boolean(kind) else self._from_text(as_text(cells))
+        if gaps := self.spelling.gap_numbers:
+            values = np.where(np.isin(values, gaps), np.nan, values)
         if (infinite := np.isinf(values)).any():
             raise BadCellError(int(infinite.argmax()), "is infinite. Put a number there, or leave it empty.")
         return values
@@ -123,7 +121,7 @@ class NumberParser:
         # Arrow still reads the cells that are plain, and only the others are looked at one by one.
         is_plain = pc.match_substring_regex(text, rf"^-?\d+([{self.mark or '.'}]\d+)?$").fill_null(False)
         plain = is_plain.to_numpy(zero_copy_only=False)
-        if self.spelling.gaps or "%" in self.units:
+        if "%" in self.units:
             plain = np.zeros(len(text), bool)
         values, others = np.empty(len(text)), np.flatnonzero(~plain)
         if plain.any():
@@ -148,8 +146,8 @@ class NumberParser:
                     "give the mark with --decimal."
                 )
             raise ValueError(
-                "is not a number. Correct it; or in the data section, list it under `gaps`, or make the column a "
-                "Category under `kinds`."
+                "is not a number. Correct it; or in the data section, list it under `gaps`, make the column a "
+                "Category under `kinds`, or `ignore` the column."
             )
         self.units[found[1]] = None
         if len(self.units) > 1 + ("" in self.units and "%" not in self.units):

@@ -1,7 +1,9 @@
 """How one table spells its numbers, dates and gaps, as far as the user has said."""
 
+import re
 import unicodedata
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 DecimalMark = Literal[".", ","]
@@ -25,6 +27,11 @@ class Spelling:
     date_order: DateOrder | None = None
     gaps: frozenset[str] | None = None
     assumes_point: bool = True
+
+    @cached_property
+    def gap_numbers(self) -> list[float]:
+        """The numbers among `gaps`, which are gaps in any spelling."""
+        return [float(word) for word in self.gaps or () if re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", word)]
 
     def is_gap(self, text: str) -> bool:
         """Whether a tidied cell holds nothing."""

@@ -78,6 +78,10 @@ class Category(_Counted):
         """`n_tokens`, the number of ids."""
         return {"n_tokens": self._lookup.size + 1} if self.as_ids else {}
 
+    def is_unfamiliar(self, word: str) -> bool:
+        """Whether it has no column of its own."""
+        return self._lookup.place(word) < 0
+
     def write(self, values: Words, out: Array) -> None:
         """Set one column in each row."""
         places = self._lookup.places(values)

@@ -1,8 +1,7 @@
 """Columns of numbers."""
 
-from itertools import pairwise
-
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 

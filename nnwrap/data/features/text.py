@@ -28,7 +28,8 @@ class Text(Feature):
     learned: those seen `min_count` times, and at most the `max_tokens` commonest. Or else `tokenizer` names a
     tokenizer.json, or its folder, from the model file's folder; its contents are saved with the model.
 
-    With `fixed_length`, every batch is padded to `max_length`, as Flatten needs.
+    With `fixed_length`, every batch is padded to `max_length`, as Flatten needs. Padding is then masked only until a
+    layer changes the sequence's length.
     """
 
     max_length: Annotated[int, Range(1, 2**20)] = 256

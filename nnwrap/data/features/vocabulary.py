@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from decimal import Decimal
 
 import numpy as np
 
@@ -10,11 +11,19 @@ from nnwrap.core.dtypes import Array
 from nnwrap.data.cells.arrow import LIST_SEPARATOR
 from nnwrap.data.cells.columns import Words, canonical
 
+_YES_OR_NO = {"true": "1", "yes": "1", "false": "0", "no": "0"}
+
 
 def key_of(word: str, match_case: bool | None = False) -> str:
     """What the spellings of one category have in common."""
     word = word.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'").removesuffix(".") or word
     return word if match_case else word.casefold()
+
+
+def _retyped(word: str) -> Decimal | None:
+    """The number that a word becomes when a spreadsheet or a frame guesses its type, as 01234 and `true` do."""
+    word = _YES_OR_NO.get(word.lower(), word)
+    return Decimal(word.replace(",", ".")) if re.fullmatch(r"-?[0-9]+([.,](?!...$)[0-9]+)?", word) else None
 
 
 def in_order(words: Iterable[str]) -> list[str]:
@@ -81,11 +90,14 @@ class Lookup:
     def __init__(self, known: Sequence[str], match_case: bool | None, separator: str | None = None) -> None:
         self.match_case, self.separator, self.size = match_case, separator, len(known)
         self._places = {key_of(canonical(word), match_case): place for place, word in enumerate(known)}
+        alike = Counter(map(_retyped, known))
+        self._alike = {_retyped(word): place for place, word in enumerate(known) if alike[_retyped(word)] == 1}
+        self._alike.pop(None, None)
         self._table: tuple[list[str], Array] = [], np.zeros(0)
 
     def place(self, word: str) -> int:
         """Where it is among the known values, or -1."""
-        return self._places.get(key_of(word, self.match_case), -1)
+        return self._places.get(key_of(word, self.match_case), self._alike.get(_retyped(word), -1))
 
     def places(self, values: Words) -> Array:
         """`place` of each cell."""

@@ -26,6 +26,7 @@ arrow_csv = LazyModule("pyarrow.csv", "data")
 _SEPARATORS = (",", ";", "\t", "|", "\x1f")  # the last is for one column of text with any of the others in it
 _HEAD_BYTES = 2**21
 _BLOCK_BYTES = 2**22  # also the longest row
+_UNCLOSED = 'line {} has a quote that is not closed where its cell ends. Inside quotes, a quote is written twice: "".'
 _SPACED = re.compile(' +"')
 _UNDECODABLE = "Save it as UTF-8, or name its encoding, as in --encoding cp1252."
 
@@ -74,7 +75,7 @@ def _layout(text: str, dialect: _Dialect, is_whole: bool, wanted: Sequence[str])
             start = lines.line_num + 1
     except csv.Error as error:
         if "expected" in str(error) and (is_whole or "end of data" not in str(error)):
-            layout.fault = f"line {start} has a quote that is not closed where its cell ends"
+            layout.fault = _UNCLOSED.format(start)
     else:
         if not is_whole and len(layout.rows) > 1:
             layout.rows.pop()  # it may be cut short
@@ -88,6 +89,7 @@ class DelimitedReader(Reader):
     """Text with a row on each line. It reads any file whose suffix no other format has."""
 
     suffixes = (".csv", ".tsv", ".txt")
+    is_sheet = True
 
     def _opened(self) -> Any:
         return pa.input_stream(str(self.path))  # a local file, unpacked if its name ends in .gz or the like
@@ -130,11 +132,11 @@ class DelimitedReader(Reader):
         self.layout = max((_layout(text, each, is_whole, wanted) for each in dialects), key=_Layout.merit)
         self.dialect = self.layout.dialect
         if self.layout.fault:
-            raise FeedError(f'{self.layout.fault}. Inside quotes, a quote is written twice: "".')
+            raise FeedError(self.layout.fault)
         self.names = self.layout.names
         check_width(len(self.names))
         self.assumes_point = self.dialect.separator == ","
-        self._quotes_seen = '"' in text
+        self._quotes_checked = False
         self._row_bytes = len(text) // max(text.count("\n"), 1)
         return [name.strip() for name in self.names]
 
@@ -182,11 +184,22 @@ class DelimitedReader(Reader):
         except (pa.ArrowInvalid, UnicodeError, csv.Error) as error:
             raise FeedError(self._explained(error, irregular)) from None
 
+    def _check_quotes(self) -> None:
+        """Arrow lets a stray quote take in the rows below it. So once a cell has a line break, all are checked."""
+        limit, start = csv.field_size_limit(16 * _BLOCK_BYTES), 1
+        try:
+            with io.TextIOWrapper(self._opened(), self.encoding, newline="") as file:
+                for _ in (rows := self.dialect.rows(file)):
+                    start = rows.line_num + 1
+        except csv.Error:
+            raise FeedError(_UNCLOSED.format(start)) from None
+        finally:
+            csv.field_size_limit(limit)
+        self._quotes_checked = True
+
     def _chunk(self, columns: list[Cells], rows: Any, places: Sequence[int]) -> Chunk:
-        if self.dialect.separator == "\t" and not self._quotes_seen:
-            for cells in (cells for cells in columns if b"\n" in utf8(cells)[0].tobytes()):
-                if (index := pc.index(pc.match_substring_regex(cells, r"\n.*\t|\t.*\n"), True).as_py()) >= 0:
-                    raise FeedError(f"row {rows[index]} opens a quote that takes in the rows below it. Remove that.")
+        if not self._quotes_checked and any((utf8(cells)[0] == ord("\n")).any() for cells in columns):
+            self._check_quotes()
         if len(columns) == 1:
             kept = np.flatnonzero(pc.match_substring_regex(columns[0], r"^$|\S").fill_null(False))
             return Chunk([columns[0].take(kept)] * len(places), rows[kept])

@@ -1,5 +1,6 @@
 """Excel workbooks."""
 
+import re
 import warnings
 import zipfile
 import zlib
@@ -17,13 +18,24 @@ from nnwrap.data.readers import sheets
 from nnwrap.data.readers.reader import Chunk, Reader, chunk_rows
 from nnwrap.errors import Error, FeedError, listed
 
+_MERGED = re.compile(r'mergeCell ref="([A-Z]{1,3})(\d+):[A-Z]{1,3}(\d+)"')
 _DAMAGED = (zipfile.BadZipFile, zlib.error, KeyError, SyntaxError, ValueError, TypeError, IndexError, EOFError)
+
+
+def _filled_down(rows: Iterator[Any], first: int, merged: dict[int, dict[int, int]]) -> Iterator[Any]:
+    """A cell that is merged with those below it holds the value of them all."""
+    held: dict[int, tuple[int, object]] = {}
+    for number, row in enumerate(rows, first):
+        held = {column: each for column, each in held.items() if each[0] >= number}
+        held |= {column: (last, row[column]) for column, last in merged.get(number, {}).items() if column < len(row)}
+        yield [held[i][1] if i in held else cell for i, cell in enumerate(row)] if held else row
 
 
 class ExcelReader(Reader):
     """The sheet that has the wanted columns. A formula counts as the value that was last saved for it."""
 
     suffixes = (".xlsx", ".xlsm")
+    is_sheet = True
 
     @contextmanager
     def _workbook(self) -> Iterator[Any]:
@@ -62,11 +74,24 @@ class ExcelReader(Reader):
         _, self._header, self.names = found[self.sheet]
         return [name.strip() for name in self.names]
 
+    def _merged(self, sheet: Any) -> dict[int, dict[int, int]]:
+        """For each row in which merged cells begin: the column of each, from 0, and its last row."""
+        found: dict[int, dict[int, int]] = {}
+        # openpyxl tells of these only if it holds the whole sheet. They are listed after the cells.
+        with zipfile.ZipFile(str(self.path)) as archive, archive.open(sheet._worksheet_path) as file:  # noqa: SLF001
+            last = b""
+            while block := file.read(2**20):
+                for letters, top, bottom in _MERGED.findall((last := last[-200:] + block).decode("latin-1")):
+                    column = optional("openpyxl.utils", "data").column_index_from_string(letters) - 1
+                    found.setdefault(int(top), {})[column] = int(bottom)
+        return found
+
     def chunks(self, places: Sequence[int]) -> Iterator[Chunk]:
         """Its rows, numbered as in the sheet."""
         first, width = self._header + 2, len(self.names)
         with self._workbook() as workbook:
             rows = workbook[self.sheet].iter_rows(min_row=first, max_col=width, values_only=True)
+            rows = _filled_down(rows, first, self._merged(workbook[self.sheet]))
             while part := list(islice(rows, chunk_rows(width))):
                 columns = [from_values(values) for values in zip(*part, strict=True)]
                 yield sheets.table_rows(columns, np.arange(first, first + len(part)), self.names, places)

@@ -33,6 +33,9 @@ def named_columns(table: Any) -> list[tuple[str, Any]]:
 
 def _cells(column: Any, start: int, stop: int) -> Cells:
     part = getattr(column, "iloc", column)[start:stop]
+    kind = str(getattr(getattr(getattr(part, "dtype", None), "categories", part), "dtype", ""))
+    if kind.startswith(("period", "interval")):  # pandas' own types, which Arrow would store as bare numbers
+        part = part.astype(object).map(lambda x: getattr(x, "start_time", None) or str(x), na_action="ignore")
     if hasattr(part, "to_arrow"):
         part = part.to_arrow()
     if isinstance(part, pa.Array | pa.ChunkedArray) or getattr(part, "dtype", object) != np.dtype(object):

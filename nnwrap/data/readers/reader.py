@@ -39,6 +39,8 @@ class Reader:
     suffixes: ClassVar[tuple[str, ...]] = ()
     assumes_point = True
     """Whether 1.234 is a fraction even if no other cell shows that."""
+    is_sheet = False
+    """Whether people work in such files, and may have put a row of totals at the end."""
     skips_unlabelled = False
     """Whether a row without a target is a stray one."""
 

@@ -31,8 +31,8 @@ class JsonReader(Reader):
         try:
             with io.TextIOWrapper(pa.input_stream(str(self.path)), encoding) as file:
                 lines = ((number, line) for number, line in enumerate(file, 1) if line.strip())
-                for number, line in lines:
-                    self._is_list = number == 1 and line.lstrip().startswith("[")
+                for count, (number, line) in enumerate(lines):
+                    self._is_list = not count and line.lstrip().startswith("[")
                     if self._is_list:
                         yield from enumerate(json.loads(line + file.read()), 1)
                     else:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnwrap.core.dtypes import Array
-from nnwrap.data.cells.arrow import Cells, as_text, is_text, pc
+from nnwrap.data.cells.arrow import Cells, as_text, is_text, pa, pc
 from nnwrap.data.naming import folded
 from nnwrap.data.readers.reader import Chunk
 from nnwrap.errors import FeedError
@@ -50,17 +50,15 @@ def _repeated_headers(columns: Sequence[Cells], names: Sequence[str]) -> Array:
     for cells, name in zip(columns, names, strict=True):
         if name and len(rows):
             text = as_text(cells if len(rows) == len(cells) else cells.take(rows))
-            rows = rows[pc.equal(text, name).fill_null(False).to_numpy(zero_copy_only=False)]
+            rows = rows[pc.is_in(text, pa.array([name, f"\ufeff{name}"])).to_numpy(zero_copy_only=False)]
     return rows
 
 
 def _refuse_totals(columns: Sequence[Cells], rows: Array) -> None:
-    cells = next((cells for cells in columns if cells[-1].is_valid), None)
-    if cells is None or len(rows) < 3 or len(columns) < 2 or not is_text(cells):
-        return
-    word = cells[-1].as_py()
-    if _TOTAL.fullmatch(folded(word)) and pc.equal(cells, word).true_count == 1:
-        raise FeedError(f"row {rows[-1]} begins with {word!r}, so it seems to add up the others. Remove it.")
+    for cells in filter(is_text, columns) if len(rows) > 2 and 1 < len(columns) < 1000 else ():
+        word = cells[-1].as_py() or ""
+        if _TOTAL.fullmatch(folded(word)) and pc.equal(cells, word).true_count == 1:
+            raise FeedError(f"row {rows[-1]} says {word!r}, so it seems to add up the others. Remove it.")
 
 
 def table_rows(columns: list[Cells], rows: Array, names: Sequence[str], places: Sequence[int]) -> Chunk:
