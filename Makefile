@@ -45,5 +45,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/all-installed: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install -q --no-compile -e ".[tensorflow,jax,torch,onnx,onnxruntime,tensorboard,data,sklearn,plot,examples,dev]"
+	$(BIN)/pip install -q --no-compile -e ".[tensorflow,jax,torch,onnx,onnxruntime,tensorboard,data,pretrained,sklearn,plot,examples,dev]"
 	touch $@

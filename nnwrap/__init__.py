@@ -34,6 +34,7 @@ from nnwrap.graph import Input, Operation, Tensor, Variable
 from nnwrap.graph.names import Namespace, VariableScope, get_variable_scope, name_scope, variable_scope
 from nnwrap.graph.state import get_operation, get_variable, make_variable
 from nnwrap.graph.tensor import get_input, get_tensor
+from nnwrap.hub import Pretrained
 from nnwrap.initializers import Initializer
 from nnwrap.inspection import eager
 from nnwrap.layers import Layer
@@ -60,7 +61,9 @@ from nnwrap.reporting import (
 from nnwrap.reporting.profiling import profile
 from nnwrap.session import Session, get_session
 from nnwrap.storage import Saver, load_parameters, read_metadata, save_parameters
-from nnwrap.training import Callback, Checkpoint, Network, load
+from nnwrap.training import Callback, Checkpoint, Network, load, pretrained
+
+setattr(layers, "Pretrained", Pretrained)  # noqa: B010  # it is made of the other layers, so it is defined above them
 
 
 def _fetcher(kind: str) -> Callable[[str], type[Any]]:
@@ -92,6 +95,7 @@ __all__ = [
     "NormalRandom",
     "Operation",
     "Optimizer",
+    "Pretrained",
     "Reader",
     "Regularizer",
     "Saver",
@@ -153,6 +157,7 @@ __all__ = [
     "plot_curves",
     "plot_model",
     "plot_runs",
+    "pretrained",
     "profile",
     "pruning",
     "read_metadata",

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Sequence
 
 from nnwrap.backends.distributed import LostWorkerError
-from nnwrap.cli import compare, files, interchange, models, outputs, plot, profile, running, workers
+from nnwrap.cli import compare, files, interchange, models, outputs, plot, profile, published, running, workers
 from nnwrap.cli.common import import_files
 from nnwrap.core.version import VERSION
 from nnwrap.errors import Error
@@ -21,7 +21,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"nnwrap {VERSION}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (running, models, profile, files, compare, interchange, plot):
+    for module in (running, published, models, profile, files, compare, interchange, plot):
         module.add_commands(commands)
     return parser
 

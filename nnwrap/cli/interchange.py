@@ -66,8 +66,15 @@ def _import_weights(args: argparse.Namespace) -> None:
 
 
 def _export(args: argparse.Namespace) -> None:
-    """Write a saved network as ONNX (.onnx), or its parameters as .safetensors. No framework is needed."""
+    """Write a saved network as ONNX (.onnx), or its parameters as .safetensors. No framework is needed.
+
+    With --pretrained, --out is a new folder, for its published layer in the publisher's names and layouts.
+    """
     common.check_output(args.out, args.overwrite)
+    if args.pretrained:
+        common.check_saved(args.model, "trained parameters")
+        load(args.model, "numpy").export_pretrained(args.out)
+        return
     if interchange.is_keras(args.model) and not args.settings:  # without `load`, whose warning is about training
         network_of(interchange.from_keras(args.model), backend="numpy").export(args.out)
         return
@@ -115,4 +122,5 @@ def add_commands(commands: common.Commands) -> None:
         commands, "export", _export, "model.h5 --out model.onnx", "model.h5 --out weights.safetensors"
     )
     common.add_model(parser, "a saved .h5 file")
+    parser.add_argument("--pretrained", action="store_true", help="write a folder that transformers or timm loads")
     _add_output(parser)

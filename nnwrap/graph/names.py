@@ -39,6 +39,7 @@ class Namespace:
         self.calls: dict[Any, Any] = {}  # the call of a layer that made each tensor
         self.sites: dict[Any, Site] = {}  # of each constant that keys a random draw
         self.padded: list[Any] = []  # the inputs that have a padding_id
+        self.weight_makers: dict[str, Any] = {}  # by name, for the weights that are made in another form
         self.models: WeakSet[Any] = WeakSet()
         self.layouts: set[str] = set()  # the conv formats in which an image has been flattened
         self._groups: dict[str, str] = {}  # each prefix of a variable's name, and one variable under it

@@ -23,6 +23,7 @@ class Variable(Tensor):
     """A named value that lasts between runs. Each Session holds its own copy. See `make_variable`."""
 
     name: str
+    effective: Tensor | None = None  # what layers use in its place, if it is quantized or has an adapter
 
     def __init__(
         self,

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -71,6 +71,16 @@ class Op:
         return Node(self, inputs, attrs).outputs[0]
 
 
+class Factored(Protocol):
+    """A matrix that need not be worked out to be used, such as a quantized one or a sum with a low-rank one."""
+
+    def product(self, x: "Tensor", transposed: bool) -> "Tensor":
+        """The matrix `x` times it, or times its transpose."""
+
+    def rows(self, index: "Tensor") -> "Tensor":
+        """Its rows at checked indices."""
+
+
 class Node:
     """One use of an op. It never changes once made."""
 
@@ -128,6 +138,7 @@ class Tensor:
 
     name: str | None = None
     mean_of: "Tensor | None" = None  # for a loss: the number of rows or positions that it is the mean of
+    factored: "Factored | None" = None  # if it is a weight that is better used in the form that it is stored in
 
     def __init__(self, dims: Dims, dtype: str, node: Node | None = None) -> None:
         self.dims, self.dtype, self.node, self.serial = dims, dtype, node, next(serials)
@@ -289,7 +300,8 @@ class Input(Tensor):
     """A value that each run feeds. None in `shape` is a size that may differ from run to run.
 
     With `padding_id`, it is (batch, time) token ids, in which that id fills the end of a short row. Every layer that
-    takes a `mask`, and is given none, then leaves those positions out.
+    takes a `mask`, and is given none, then leaves those positions out. With a `default`, a Network may be given no
+    value for it, and fills it with that number in the shape of the model's first input.
     """
 
     def __init__(
@@ -298,6 +310,7 @@ class Input(Tensor):
         name: str | None = None,
         dtype: DTypeLike | None = None,
         padding_id: int | None = None,
+        default: int | None = None,
     ) -> None:
         if not isinstance(shape, Iterable):
             raise ShapeError(f"an input's shape must be a tuple such as (None, 4), got {shape!r}")
@@ -310,6 +323,7 @@ class Input(Tensor):
         ]
         super().__init__(tuple(dims), dtypes.name_of(dtype or settings.get_dtype()))
         self.padding_id: int | None = read(padding_id, int | None, "padding_id")
+        self.default: int | None = read(default, int | None, "default")
         if padding_id is not None and (self.n_dim != 2 or self.dtype not in dtypes.INTEGERS):
             raise ShapeError(f"padding_id is for integer ids of shape (batch, time), got {self.dtype} {self.shape}")
         if name is not None:

@@ -17,7 +17,7 @@ from nnwrap.session import Session
 
 
 @contextmanager
-def _as_if_first(model: Model) -> Iterator[None]:
+def as_if_first(model: Model) -> Iterator[None]:
     """Calls made inside draw what the model's own do, and are forgotten afterwards."""
     namespace, calls = model.namespace, list(model.calls)
     for call in calls:
@@ -52,7 +52,7 @@ def trace(model: Model, session: Session, feeds: Mapping[Tensor, Array], trainin
     """The model's output, built again on tensors that have the values of the session's next run."""
     step = session.step if training else session.store.other_step
     values = Values(_fast_to_start(model, session), training, feeds, step, frozen)
-    with session.lock, _as_if_first(model), values.shown():
+    with session.lock, as_if_first(model), values.shown():
         output = nested.mapped(ops.identity, model(model.input))
         nested.mapped(values, output)  # so that a wrong input fails here
     return output

@@ -4,9 +4,10 @@ import json
 import re
 import shlex
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path, PureWindowsPath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -83,47 +84,57 @@ def _conversion_advice(pickles: Sequence[Path], out: Path) -> str:
     )
 
 
-def _read_file(path: Path) -> Weights:
+@contextmanager
+def opened(path: Path, keys: Sequence[str] | None = None) -> Iterator[Any]:
+    """A safetensors file, whose arrays of these names, or all, NumPy can hold."""
     safetensors = optional("safetensors")
     try:
         with safetensors.safe_open(path, "numpy") as file:
-            keys = file.keys()
-            metadata = file.metadata() or {}
-            kinds = {file.get_slice(key).get_dtype() for key in keys}
+            kinds = {file.get_slice(key).get_dtype() for key in keys or file.keys()}
             if unknown := [kind for kind in sorted(kinds) if not re.fullmatch(r"BOOL|BF16|[FIU](8|16|32|64)", kind)]:
                 raise FileError(f"it holds arrays of type {listed(unknown)}. Save them as float32 or bfloat16.")
             if "BF16" in kinds:
                 dtypes.to_numpy("bfloat16")  # NumPy knows the name only after this
-            arrays = {key: file.get_tensor(key) for key in keys}
+            yield file
     except safetensors.SafetensorError as error:
         advice = (
             f" {_conversion_advice([path], path.with_suffix('.converted.safetensors'))}" if _is_pickle(path) else ""
         )
         raise FileError(f"this is not a whole safetensors file ({error}).{advice}") from None
+
+
+def _read_file(path: Path) -> Weights:
+    with opened(path) as file:
+        keys, metadata = file.keys(), file.metadata() or {}
+        arrays = {key: file.get_tensor(key) for key in keys}
     if _CHECKSUMS in metadata:  # earlier versions wrote none
         _verify(arrays, metadata)
     own = metadata.get("layout") == "nnwrap"
     return Weights(arrays, own, metadata.get("conv_format") if own else None)
 
 
-def _weight_map(index: Path) -> dict[str, str]:
+def check_inside(name: str) -> None:
+    """Refuse a name from an index that leads out of its folder. A download cache holds links, so those pass."""
+    if PureWindowsPath(name).anchor or ".." in PureWindowsPath(name).parts:  # its rules know both kinds of slash
+        raise FileError(f"the shard {name!r} is outside the folder of its index")
+
+
+def weight_map(index: Path) -> dict[str, str]:
     """The name of the shard that holds each array."""
     try:
-        weight_map = json.loads(index.read_bytes())["weight_map"]
+        found = json.loads(index.read_bytes())["weight_map"]
     except (ValueError, TypeError, KeyError):
-        weight_map = None
-    if not (weight_map and isinstance(weight_map, dict) and all(isinstance(name, str) for name in weight_map.values())):
+        found = None
+    if not (found and isinstance(found, dict) and all(isinstance(name, str) for name in found.values())):
         raise FileError(f"{index.name} is not an index of shards: that is JSON with a `weight_map` from names to files")
-    for name in weight_map.values():
-        # Only the name is judged, since a download cache holds links. Windows's rules know both kinds of slash.
-        if PureWindowsPath(name).anchor or ".." in PureWindowsPath(name).parts:
-            raise FileError(f"the shard {name!r} is outside the folder of its index")
-    return weight_map
+    for name in found.values():
+        check_inside(name)
+    return found
 
 
 def _read_shards(index: Path) -> Weights:
-    weight_map = _weight_map(index)
-    paths = {name: index.parent / name for name in weight_map.values()}
+    homes = weight_map(index)
+    paths = {name: index.parent / name for name in homes.values()}
     if missing := [name for name, path in paths.items() if not path.is_file()]:
         raise FileError(f"these shards are missing: {listed(missing)}")
     if all(map(_is_pickle, paths.values())):
@@ -135,13 +146,13 @@ def _read_shards(index: Path) -> Weights:
             shards[name] = _read_file(path)
         except FileError as error:
             raise FileError(f"{name}: {error}") from None
-    if lost := [f"{key} in {name}" for key, name in weight_map.items() if key not in shards[name].arrays]:
+    if lost := [f"{key} in {name}" for key, name in homes.items() if key not in shards[name].arrays]:
         raise FileError(f"the index lists arrays that its shards lack: {listed(lost)}")
     first, *others = shards.values()
     if any(shard.own != first.own for shard in others):
         raise FileError("some shards are in nnwrap's layouts, and some in PyTorch's")
     arrays = {key: array for shard in shards.values() for key, array in shard.arrays.items()}
-    return first._replace(arrays=arrays | {key: shards[name].arrays[key] for key, name in weight_map.items()})
+    return first._replace(arrays=arrays | {key: shards[name].arrays[key] for key, name in homes.items()})
 
 
 def _file_in(folder: Path) -> Path:

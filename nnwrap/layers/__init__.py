@@ -66,6 +66,7 @@ from nnwrap.layers.pooling import (
 from nnwrap.layers.recurrent import GRU, LSTM, RNN
 from nnwrap.layers.resizing import Resize
 from nnwrap.layers.spectral import SpectralNormalization
+from nnwrap.layers.transformer import ImageTokens, LayerScale, RelativePositionBias
 from nnwrap.layers.volumes import Conv3D, Conv3DTranspose
 
 __all__ = [
@@ -103,10 +104,12 @@ __all__ = [
     "GlobalMaxPool",
     "GroupNormalization",
     "Identity",
+    "ImageTokens",
     "InstanceNormalization",
     "L2Normalization",
     "Layer",
     "LayerNormalization",
+    "LayerScale",
     "LeakyReLU",
     "LogSoftmax",
     "MaxPool1D",
@@ -127,6 +130,7 @@ __all__ = [
     "RandomRotation",
     "RandomShift",
     "ReLU",
+    "RelativePositionBias",
     "Repeat",
     "Rescale",
     "Reshape",

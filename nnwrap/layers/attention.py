@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import KW_ONLY
 from functools import partial
+from typing import Literal
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from nnwrap.core.dtypes import Array
 from nnwrap.core.fields import Count, NonNegative, Rate
 from nnwrap.errors import ConfigError, FileError, ShapeError
 from nnwrap.graph import Tensor
+from nnwrap.layers.decoding import NeedsWholeSequenceError, decoding_along
 from nnwrap.layers.layer import Layer, as_mask, known_size
 from nnwrap.layers.layouts import Layout, Stored
 from nnwrap.node.record import numbered
@@ -29,11 +31,13 @@ class MultiHeadAttention(Layer):
     shape (batch, keys), (batch, queries, keys) or (batch, heads, queries, keys), in which any size may be 1.
     `head_size` defaults to width / n_heads, `value_size` to `head_size`, `n_outputs` to the width, and `scale`, which
     multiplies the scores, to `head_size ** -0.5`. With fewer `n_key_value_heads`, consecutive query heads share a key
-    and a value head.
+    and a value head. `with_bias` may list the projections that have one. With `causal` and a `window`, a position sees
+    only that many, itself included.
 
     `rotary_base`, often called theta and set to 10000, turns on rotary positions. They pair each head's two halves, or
     with `rotary_interleaved` its neighbouring features. The input `positions`, (time,) or (batch, time), says where
-    the steps of `x` stand; the default, which a `memory` always has, is 0, 1, 2 and so on.
+    the steps of `x` stand; the default, which a `memory` always has, is 0, 1, 2 and so on. A list as
+    `rotary_base` gives each pair's frequency.
 
     The tensor `weights` in its scope is (batch, heads, queries, keys), before dropout. It is computed only when it is
     asked for, as in `net.predict(x, outputs="attn/weights")`.
@@ -44,19 +48,22 @@ class MultiHeadAttention(Layer):
     head_size: Count | None = None
     causal: bool = False
     dropout: Rate = 0.0
-    with_bias: bool = True
+    with_bias: bool | list[Literal["query", "key", "value", "out"]] = True
     n_outputs: Count | None = None
     _: KW_ONLY
     n_key_value_heads: Count | None = None
     value_size: Count | None = None
     scale: float | None = None
-    rotary_base: NonNegative | None = None
+    rotary_base: NonNegative | list[float] | None = None
     rotary_interleaved: bool = False
+    window: Count | None = None
 
     def setup(self) -> None:
         """Check the heads, and the arguments of rotary positions."""
         if self.n_key_value_heads and self.n_heads % self.n_key_value_heads:
             raise ConfigError(f"n_key_value_heads {self.n_key_value_heads} must divide n_heads {self.n_heads}")
+        if self.window and not self.causal:
+            raise ConfigError("a window looks backwards, so it needs `causal: true`")
         if self.rotary_interleaved and self.rotary_base is None:
             raise ConfigError("rotary_interleaved needs a rotary_base, such as 10000")
 
@@ -65,7 +72,8 @@ class MultiHeadAttention(Layer):
 
     def _projected(self, part: str, x: Tensor, size: int) -> Tensor:
         weight = self.parameter(f"{part}/weight", (known_size(x), size), dtype=x.dtype)
-        return ops.linear(x, weight, self.parameter(f"{part}/bias", [size], 0, x.dtype) if self.with_bias else None)
+        has_bias = part in self.with_bias if isinstance(self.with_bias, list) else self.with_bias
+        return ops.linear(x, weight, self.parameter(f"{part}/bias", [size], 0, x.dtype) if has_bias else None)
 
     def _heads(self, part: str, x: Tensor, count: int, size: int) -> Tensor:
         joined = self._projected(part, x, count * size)
@@ -82,6 +90,17 @@ class MultiHeadAttention(Layer):
                 raise ShapeError(f"positions must have shape (time,) or (batch, time), got {positions.shape}")
             positions = ops.expand_dims(positions, -2)
         return rotary(heads, positions, self.rotary_base, self.rotary_interleaved)
+
+    def _attended(
+        self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, bias: Tensor | None
+    ) -> Tensor:
+        if self.window:
+            is_near = ops.arange(queries.dims[2])[:, None] - ops.arange(keys.dims[2]) < self.window
+            mask = is_near if mask is None else mask & is_near
+        # The output does not read these weights, so a backend's fused kernel need never hold them.
+        name = numbered("weights", len(self.build_record.calls))
+        attention_weights(queries, keys, mask, self.causal, self.scale, name, bias=bias)
+        return ops.attention(queries, keys, values, mask, self.causal, self.scale, self.dropout, bias=bias)
 
     def build(
         self,
@@ -111,7 +130,10 @@ class MultiHeadAttention(Layer):
             if bias.dtype == "bool":
                 raise ShapeError("the bias is added to the scores, so it cannot be bool. Pass it as `mask`.")
             bias = _by_head(bias, "bias")
-        if mask is not None:
+        decoding = decoding_along(x.dims[1]) if self.causal and to_itself else None
+        if decoding:
+            positions = decoding.positions if positions is None and self.rotary_base else positions
+        elif mask is not None:
             mask = _by_head(as_mask(mask, x, memory), "mask")
             seen = ops.reduce_any(mask, (1, 2))[..., None]
             memory = _without_wild_padding(memory, seen)
@@ -121,11 +143,14 @@ class MultiHeadAttention(Layer):
         keys = self._heads("key", memory if key is None else key, n_shared, size)
         keys = self._turned(keys, positions if to_itself else None)
         values = self._heads("value", memory, n_shared, value_size)
-
-        # The output does not read these weights, so a backend's fused kernel need never hold them.
-        name = numbered("weights", len(self.build_record.calls))
-        attention_weights(queries, keys, mask, self.causal, self.scale, name, bias=bias)
-        y = ops.attention(queries, keys, values, mask, self.causal, self.scale, self.dropout, bias=bias)
+        if decoding:
+            if bias is not None and bias.dims[-1] == decoding.time:
+                raise NeedsWholeSequenceError
+            with decoding.in_charge():
+                scale = size**-0.5 if self.scale is None else self.scale
+                y = decoding.attend(queries, keys, values, decoding.allowed(mask, self.window), scale, bias)
+        else:
+            y = self._attended(queries, keys, values, mask, bias)
         joined = ops.reshape(y.transpose((0, 2, 1, 3)), (*x.dims[:2], self.n_heads * value_size))
         return self._projected("out", joined, self.n_outputs or width)
 

@@ -12,11 +12,12 @@ from nnwrap.errors import ConfigError, FileError, ShapeError
 from nnwrap.graph import Op, Size, Spec, Tensor
 from nnwrap.initializers import Initializer, NormalInitializer
 from nnwrap.layers.activations import ActivationName, activate
+from nnwrap.layers.decoding import decoding_along
 from nnwrap.layers.layer import Layer, known_size
 from nnwrap.layers.layouts import Layout, Stored, in_keras_order
 from nnwrap.ops.base import floating
 from nnwrap.ops.checks import checked_index
-from nnwrap.ops.indexing import TAKE
+from nnwrap.ops.indexing import rows_of
 from nnwrap.ops.shapes import slice_axis
 
 
@@ -79,11 +80,12 @@ class Embedding(Layer):
             raise ShapeError(f"ids must be integers, got {ids.dtype}. Give the input `dtype: int64`.")
         fresh = "weight" not in self.build_record.given | self.build_record.slots
         weight = self.parameter("weight", (self.n_tokens, self.size), NormalInitializer(stddev=0.02))
-        rows = TAKE(weight, checked_index(ids, self.n_tokens, "the id"), axis=0)
+        rows = rows_of(weight, checked_index(ids, self.n_tokens, "the id"))
         if self.padding_index is None:
             return rows
         if fresh:
-            weight.initializer = _WithZeroRow(weight.initializer, self.padding_index, seed=weight.initializer.seed)
+            table = self.get_parameter_variable("weight")
+            table.initializer = _WithZeroRow(table.initializer, self.padding_index, seed=table.initializer.seed)
         return ops.where(ops.equal(ops.cast(ids, "int64"), self.padding_index)[..., None], 0, rows)
 
     def torch_layout(self) -> Layout:
@@ -128,6 +130,9 @@ class PositionEmbedding(Layer):
             speed = 10000.0 ** (ops.cast(column // 2 * -2, "float64") / width)
             angle = ops.arange(self.max_length, dtype="float64")[:, None] * speed
             table = ops.cast(ops.where(ops.equal(column % 2, 0), ops.sin(angle), ops.cos(angle)), x.dtype)
+        if decoding := decoding_along(time):
+            with decoding.in_charge(longest=self.max_length):
+                return x + rows_of(table, ops.minimum(decoding.positions, self.max_length - 1))
         return x + _FIRST_POSITIONS(table, time=time)
 
     def torch_layout(self) -> Layout:

@@ -14,6 +14,7 @@ from nnwrap.core.fields import Count, Rate
 from nnwrap.errors import ConfigError, ShapeError
 from nnwrap.graph import Op, Size, Spec, Tensor, Variable, nested
 from nnwrap.layers.activations import ActivationName, activate
+from nnwrap.layers.decoding import NeedsWholeSequenceError, decoding_along
 from nnwrap.layers.layer import Layer, as_mask, known_size
 from nnwrap.layers.layouts import Layout, Stored
 from nnwrap.ops import lstm
@@ -101,6 +102,21 @@ class _Recurrent(Layer):
         """Run over (batch, time, width). Where `mask` (batch, time) is false, the state stays; see `masked_output`."""
         if x.n_dim != 3:
             raise ShapeError(f"expected shape (batch, time, width), got {x.shape}")
+        if not (decoding := decoding_along(x.dims[1])):
+            return self._over_time(x, mask, initial_state, carries=True)[0]
+        if self.direction != "forward" or initial_state is not None:
+            raise NeedsWholeSequenceError
+        with decoding.in_charge():
+            real = ops.gather(decoding.real, decoding.slots, axis=1)
+            before = [decoding.state((decoding.rows, self.n_nodes), floating(x).dtype) for _ in self.state_names]
+            y, after = self._over_time(x, real if mask is None else real & as_mask(mask, x), before, carries=False)
+            decoding.updates += [variable.assign(value) for variable, value in zip(before, after, strict=True)]
+        return y
+
+    def _over_time(
+        self, x: Tensor, mask: Tensor | None, initial_state: object, carries: bool
+    ) -> tuple[Tensor | dict[str, Tensor | list[Tensor]], list[Tensor]]:
+        """The layer's output, and its last state. Unless it `carries`, the state of `carry_rows` is left alone."""
         if mask is not None and not fits(mask.dims, x.dims[:2]):
             raise ShapeError(f"the mask must have shape {x.shape[:2]}, which is (batch, time); got {mask.shape}")
         batch, x = x.dims[0], floating(x).transpose((1, 0, 2))
@@ -109,7 +125,7 @@ class _Recurrent(Layer):
             x = ops.where(mask, x, 0)  # whatever fills the padding, even NaN, reaches no gradient
         passes = {"": self.direction == "backward"} | ({"backward/": True} if self.direction == "both" else {})
         n = len(self.state_names)
-        memory = self._memory(x.dtype)
+        memory = self._memory(x.dtype) if carries else []
         rows = _FIRST_ROWS(count=batch, most=self.carry_rows) if memory else None
         starts = nested.leaves(initial_state) or [TAKE(v, rows, axis=0) for v in memory if rows is not None]
         starts = starts or [0] * n * len(passes)
@@ -126,7 +142,7 @@ class _Recurrent(Layer):
         for variable, value in zip(memory, states, strict=False):
             self.update(variable, lambda old, value=value: PUT(old, rows, value))  # type: ignore
         y = ops.concat(outputs, -1)
-        return {"output": y, "state": states} if self.return_state else y
+        return {"output": y, "state": states} if self.return_state else y, states
 
     def torch_layout(self) -> Layout:
         """That of PyTorch's module of the same name, or of its cell.

@@ -7,6 +7,7 @@ from nnwrap.core import settings
 from nnwrap.core.fields import check_keys, read, read_item, remarked, shown, where
 from nnwrap.errors import ConfigError, located
 from nnwrap.graph import Tensor, names, nested
+from nnwrap.models import weight_forms
 from nnwrap.models.containers import Container, Graph, Model, Sequential, fetch_model
 from nnwrap.models.limits import Tally
 from nnwrap.models.reader import LONG_KEYS, SHARED_KEYS, SHORT_KEYS, holds_model
@@ -133,11 +134,14 @@ def _model(config: object) -> Model:
         with located(where(config, key)):
             if value := read_item(config, key, str | None):
                 chosen[key] = settings.checked(key, value)
+    with located(where(config, "weights")):
+        forms = weight_forms.read_forms(config.get("weights"))
+    names.get_namespace().weight_makers |= weight_forms.makers(forms)
     with located(where(config, "scope")):
         scope = read_item(config, "scope", str | None) or ""
         with located(where(config)), settings.using(**chosen), names.variable_scope(scope):
             model = _built(cls, args)
-    model.own_settings = chosen
+    model.own_settings, model.weight_forms = chosen, forms
     return model
 
 

@@ -12,6 +12,7 @@ from nnwrap.graph.walk import ordered, rewrite, sources
 from nnwrap.layers.blocks import count_layers
 from nnwrap.models import table, writer
 from nnwrap.models.pure import Applied, applied
+from nnwrap.models.weight_forms import WeightForm
 from nnwrap.node import Call, ModelNode
 from nnwrap.node.node import arrays_as_tensors, standing_in
 from nnwrap.node.wiring import chain
@@ -37,6 +38,7 @@ class Model:
         self.output: Any = None
         self._calls: list[Call] = []
         self.own_settings: dict[str, str] = {}  # the dtype and conv format, if its config set them
+        self.weight_forms: dict[str, WeightForm] = {}  # of the weights that are quantized or have an adapter
         self._unfixed: set[Call] = set()  # the calls whose mode was fixed for its first build only
         self._take_surroundings()
 

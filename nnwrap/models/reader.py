@@ -15,7 +15,7 @@ from nnwrap.models.parser import MOST_BYTES, MOST_DEPTH, MOST_VALUES, NAME, Plac
 _IN_TEXT = re.compile(r"\{\{|\}\}|\{(" + NAME + r")\}")
 SHARED_KEYS = ("name", "scope", "train", "dtype", "conv_format")
 SHORT_KEYS = ("input", "layers", "output", "settings", *SHARED_KEYS)
-LONG_KEYS = ("typename", "args", *SHARED_KEYS)
+LONG_KEYS = ("typename", "args", "weights", *SHARED_KEYS)
 NEEDS_DATA = (
     "the model has a `data` section, so its sizes come from a table. Pass one to nn.load as data=..., or to `nnwrap "
     "train` or `nnwrap check` as --data; or give the trained .h5 file."
@@ -182,9 +182,31 @@ class ModelFile:
         found = _Filler(self._defaults, self._given).settings
         return {name: each.value for name, each in found.items() if not isinstance(each.value, Mapping)}
 
-    def part(self, *keys: str) -> Any:
-        """What stands under those keys, with its placeholders filled, or None."""
-        filler, value = _Filler(self._defaults, self._given), cast(object, self._tree)
+    def keys(self, section: str) -> list[str]:
+        """The keys of one of its sections."""
+        return list(cast(Any, self._tree).get(section, ()))
+
+    def layer_arguments(self, typename: str, *keys: str) -> list[dict[str, Any]]:
+        """Some arguments of each layer of one type, which can be read before the data has filled the others."""
+        filler, found, seen = _Filler(self._defaults, self._given), [], set()
+        rest: list[Any] = [cast(Any, self._tree).get("layers")]
+        with located(self.path):
+            while rest:
+                if id(value := rest.pop()) in seen or not isinstance(value, dict | list):
+                    continue
+                seen.add(id(value))
+                rest += value.values() if isinstance(value, dict) else value
+                layer = value if isinstance(value, dict) else {}
+                for key, args in layer.items():
+                    key, args = (args, layer.get("args")) if key == "typename" else (key, args)
+                    if str(key).lower() == typename.lower() and isinstance(args, dict):
+                        own = {name: each for name, each in (layer | args).items() if name in keys}
+                        found.append(remarked({name: filler.filled(each).value for name, each in own.items()}, args))
+        return found
+
+    def part(self, *keys: str, settings: Mapping[str, object] | None = None) -> Any:
+        """What stands under those keys, or None. Its placeholders are filled, from any other `settings` given."""
+        filler, value = _Filler(self._defaults, settings or self._given), cast(object, self._tree)
         with located(self.path):
             for key in keys:
                 value = filler.filled(value).value if isinstance(value, Placeholder) else value

@@ -32,8 +32,8 @@ class _Writer:
         stem = x.name if isinstance(x, Input) and x.name else "input"
         self.inputs.add(name := _fresh(stem, self.inputs))
         self.known[x] = {"typename": "Input", "name": name, "reuse": True}
-        padding = {"padding_id": x.padding_id} if isinstance(x, Input) and x.padding_id is not None else {}
-        return {"typename": "Input", "args": {"name": name, "shape": list(x.shape), "dtype": x.dtype} | padding}
+        extras = {key: value for key in ("padding_id", "default") if (value := getattr(x, key, None)) is not None}
+        return {"typename": "Input", "args": {"name": name, "shape": list(x.shape), "dtype": x.dtype} | extras}
 
     def reference(self, tree: object, is_input: bool = False) -> Any:
         def one(x: object) -> Any:
@@ -150,7 +150,7 @@ class _Writer:
             args["layer_configs" if typename == "Sequential" else "node_configs"] = nodes
         if typename != "Sequential":
             args["output_config"] = self.reference(model.output)
-        return config | {"args": args}
+        return config | {"args": args} | ({"weights": registry.plain(model.weight_forms)} if model.weight_forms else {})
 
 
 def _age(model: Any) -> tuple[int, bool]:

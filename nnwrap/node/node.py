@@ -182,6 +182,8 @@ class ModelNode(Component, abstract=True):
                 raise ConfigError(f"{type(self).__name__} can make its parameter {slot!r} only inside build")
             if slot in record.given:
                 record.slots[slot] = record.given[slot]
+            elif make := names.get_namespace().weight_makers.get(names.scoped(slot)):
+                record.slots[slot] = make(self._new_variable, slot, shape, dtype, initializer=initializer, **options)
             else:
                 record.slots[slot] = self._new_variable(slot, shape, dtype, initializer=initializer, **options)
         found = record.slots[slot]
@@ -189,6 +191,7 @@ class ModelNode(Component, abstract=True):
             raise ShapeError(f"its {slot} is {found}, but this input needs shape {tuple(shape)}")
         if isinstance(found, Variable):
             record.variables[found] = None
+            found = found if found.effective is None else found.effective
         return record.change(slot, found) if record.change else found
 
     def _new_variable(self, slot: str, shape: Sequence[int], dtype: DTypeLike | None, **options: object) -> Variable:

@@ -31,17 +31,17 @@ def enclosing_scopes(scope: str | None = None) -> tuple[str, ...]:
 
 
 def make_input(config: Any, name: str | None = None) -> Input:
-    """An Input from `{shape, dtype, name, padding_id}`."""
-    check_keys(config, "an input", ("shape", "dtype", "name", "padding_id"), ["shape"])
+    """An Input from `{shape, dtype, name, padding_id, default}`."""
+    check_keys(config, "an input", ("shape", "dtype", "name", "padding_id", "default"), ["shape"])
     shape = read_item(config, "shape", list[Index | None])
     if len(shape) > 16:
         raise ConfigError(f"a shape may have 16 axes at most, got {len(shape)}")
     with located(where(config, "dtype")):
         dtype = read_item(config, "dtype", str | None)
         dtype = None if dtype is None else dtypes.name_of(dtype)
-    padding_id = read_item(config, "padding_id", int | None)
+    padding_id, default = (read_item(config, key, int | None) for key in ("padding_id", "default"))
     with located(where(config, "name")):
-        return Input(shape, read_item(config, "name", str | None) or name, dtype, padding_id)
+        return Input(shape, read_item(config, "name", str | None) or name, dtype, padding_id, default)
 
 
 def _by_name(name: str) -> Any:

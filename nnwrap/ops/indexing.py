@@ -281,3 +281,8 @@ def _looked_up(x: Tensor, lookups: list[tuple[Operand, int]], together: bool) ->
     sizes = [x.dims[axis] for axis in rest]
     table = shapes.transpose(x, [*rest[:place], *axes, *rest[place:]])
     return TAKE(reshaped(table, [*sizes[:place], product(x.dims[i] for i in axes), *sizes[place:]]), flat, axis=place)
+
+
+def rows_of(table: Tensor, index: Tensor) -> Tensor:
+    """The rows of a weight at indices that have been checked. One that is held in factors is not worked out whole."""
+    return table.factored.rows(index) if table.factored else TAKE(table, index, axis=0)

@@ -8,7 +8,7 @@ from nnwrap.graph.axes import Reduced, Signature
 from nnwrap.graph.dims import product, unify
 from nnwrap.ops import base
 from nnwrap.ops.base import Operand, named, reshaped
-from nnwrap.ops.shapes import expand_dims, move_axis, squeeze
+from nnwrap.ops.shapes import TRANSPOSE, expand_dims, move_axis, squeeze
 
 
 def swapped(x: Tensor) -> Tensor:
@@ -62,6 +62,15 @@ def _as_matrix(x: Tensor) -> Tensor:
     return reshaped(x, (product(x.dims[:-1]), x.dims[-1]))
 
 
+def _factored_product(a: Tensor, b: Tensor) -> Tensor | None:
+    """a @ b without working out `b`, if that matrix or its transpose is held in factors."""
+    transposed = b.op is TRANSPOSE and b.n_dim == 2 and b.node is not None and b.node.attrs["axes"] == (1, 0)
+    factors = (b.node.inputs[0] if transposed and b.node else b).factored
+    if factors is None:
+        return None
+    return reshaped(factors.product(_as_matrix(a), transposed), (*a.dims[:-1], b.dims[1]))
+
+
 def matmul(a: Operand, b: Operand, name: str | None = None) -> Tensor:
     """a @ b as in NumPy: leading axes broadcast, and a vector counts as a row or a column. Integers give int64."""
     a, b = base.promoted(a, b, least="int32")
@@ -73,6 +82,8 @@ def matmul(a: Operand, b: Operand, name: str | None = None) -> Tensor:
     if a.dtype in ("uint8", "int8", "int16", "int32"):
         wide = "float64" if a.dtype in ("uint8", "int8") else "int64"  # BLAS is far faster, and exact up to 2 ** 53
         return base.cast(matmul(base.cast(a, wide), base.cast(b, wide)), "int64", name)
+    if (y := _factored_product(a, b)) is not None:
+        return named(y, name)
     if b.n_dim == 2:  # one large product is faster than a batch of them
         return named(reshaped(MATMUL(_as_matrix(a), b), (*a.dims[:-1], b.dims[1])), name)
     batch = base.joint_shape(a.dims[:-2], b.dims[:-2])
@@ -99,5 +110,7 @@ def linear(x: Operand, weight: Operand, bias: Operand = None, name: str | None =
     _check_inner(x, weight)
     if weight.n_dim != 2:
         raise ShapeError(f"linear needs a weight of shape (in, out), got {weight.dims}")
+    if (y := _factored_product(x, weight)) is not None:
+        return named(y + base.broadcast_to(bias, weight.dims[1:]), name)
     y = LINEAR(_as_matrix(x), weight, base.broadcast_to(bias, weight.dims[1:]))
     return named(reshaped(y, (*x.dims[:-1], weight.dims[1])), name)

@@ -76,6 +76,10 @@ class Session:
             mine = self.backend.store(np.array([0 if group.rank else self.seed]), None)
             self.seed = int(self.backend.fetch([group.all_reduce(mine)])[0][0])
 
+    def share_backend(self, other: "Session") -> None:
+        """Before it holds any value: use another's backend, so that values can pass from that one without a copy."""
+        self.backend = self.store.backend = other.backend
+
     def _named(self, kinds: tuple[str, ...], item: object) -> Any:
         if not isinstance(item, str):
             return item

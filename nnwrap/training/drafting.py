@@ -21,6 +21,7 @@ from nnwrap.data.targets import CategoryTarget, LabelsTarget, NumberTarget
 from nnwrap.errors import ConfigError, ShapeError, listed, located
 from nnwrap.graph import Tensor, names, nested
 from nnwrap.graph.origin import Origin, originating
+from nnwrap.hub.columns import ARGUMENTS, adapt_features
 from nnwrap.models import Graph, Model, make_model
 from nnwrap.models.reader import ModelFile
 from nnwrap.ops.activations import last_operation
@@ -154,4 +155,5 @@ class Draft:
             costs = _by_output(train.cost, [identifier(name) for name in section.target])
             hints = {name: _hint(cost) for name, cost in costs.items()}
         survey = Survey(section, open_table(data), hints, Path(file.path).absolute().parent)
+        adapt_features(survey.plan.features, file.layer_arguments("Pretrained", *ARGUMENTS))
         return cls(file, survey, Split.of(train.validation_split, seed, train.shuffle is not False))

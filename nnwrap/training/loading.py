@@ -24,7 +24,7 @@ from nnwrap.models.reader import NEEDS_DATA, ModelFile
 from nnwrap.session import Session
 from nnwrap.storage.contents import FilePath
 from nnwrap.storage.foreign import KERAS_HDF5
-from nnwrap.training import stand_ins
+from nnwrap.training import adapters, reforming, stand_ins
 from nnwrap.training.drafting import Draft, built, for_targets
 from nnwrap.training.model_io import ModelIO
 from nnwrap.training.network import Network
@@ -89,10 +89,13 @@ def _network(
                 "the file holds several models. Build them with nn.make_model(nn.get_model_config(path))."
             )
         ModelIO(model)  # so that an unbuilt model is refused with the file's name
+    with located(place or str(path)):
+        options = Train.from_config(train)
+        model = reforming.reformed(model, reforming.with_lora(model, options.lora))
     net = Network(model, **session)
     net.train_state.encoding = encoding
     with located(place or str(path)):
-        net.trainer.configure(Train.from_config(train))
+        net.trainer.configure(options)
     return net
 
 
@@ -138,14 +141,22 @@ def _keras_network(path: FilePath, settings: Mapping[str, object] | None, sessio
     return network_of(imported, **session)
 
 
-def _saved_network(path: FilePath, contents: storage.Contents, session: Mapping[str, Any]) -> Network:
+def defined_network(path: FilePath, contents: storage.Contents, session: Mapping[str, Any]) -> Network:
+    """The network that a saved file describes, without its values."""
     with located(str(path)), stand_ins.allowed():
         definition = _stored_definition(contents)
         encoding = Encoding.from_config(definition["data"]) if "data" in definition else None
         net = _network(path, _built(path, definition["model"]), definition["train"], None, encoding, **session)
+    net.train_state.model_json = json.dumps(definition["model"])
+    return net
+
+
+def _saved_network(path: FilePath, contents: storage.Contents, session: Mapping[str, Any]) -> Network:
+    if adapters.BASE in contents.state:
+        raise FileError(f"{path} is an adapter without its base. Open it with nn.pretrained(base, adapter=path).")
+    net = defined_network(path, contents, session)
     with located(str(path)):
         net.trainer.restore(replace(contents, definition=None))
-    net.train_state.model_json = json.dumps(definition["model"])
     return net
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from functools import cached_property
 
+import numpy as np
+
 from nnwrap.data.columns import Columns
 from nnwrap.errors import ConfigError, FeedError, listed, suggest
 from nnwrap.graph import Input, Tensor, nested
@@ -31,7 +33,12 @@ class ModelIO:
     def needed(self) -> dict[str, Tensor]:
         """The inputs that the outputs are computed from, which leaves out those that only costs read."""
         used = set(sources(list(self.outputs.values()), set(self.inputs.values())))
-        return {name: x for name, x in self.inputs.items() if x in used} or self.inputs
+        return {name: x for name, x in self.inputs.items() if x in used and name not in self.defaults} or self.inputs
+
+    @cached_property
+    def defaults(self) -> dict[str, int]:
+        """What fills the inputs that may be left out."""
+        return {name: x.default for name, x in self.inputs.items() if isinstance(x, Input) and x.default is not None}
 
     @cached_property
     def rank(self) -> int | None:
@@ -50,6 +57,14 @@ class ModelIO:
 
     def columns(self, role: str, value: object, known: Mapping[str, object]) -> Columns:
         """One array, a list or a dict, keyed as columns."""
+        given = self._given_columns(role, value, known)
+        if role != "x" or not given or not self.defaults:
+            return given
+        shape = np.shape(next(iter(given.values())))
+        filled = {("x", name): np.broadcast_to(default, shape) for name, default in self.defaults.items()} | given
+        return {(role, key): filled[role, key] for key in known if (role, key) in filled}
+
+    def _given_columns(self, role: str, value: object, known: Mapping[str, object]) -> Columns:
         if value is None:
             return {}
         if not known:
@@ -64,7 +79,8 @@ class ModelIO:
                     f"{role} has the key {name!r}, which the model lacks. {suggest(name, filter(None, aliases))}"
                 )
             return {(role, key): given[name] for key in known for name in given if aliases[name] == key}
-        if len(known) > 1 and isinstance(value, list | tuple) and len(value) == len(known):
+        is_one_input = role == "x" and self.defaults and len(self.needed) == 1
+        if len(known) > 1 and not is_one_input and isinstance(value, list | tuple) and len(value) == len(known):
             return {(role, key): each for key, each in zip(known, value, strict=True)}
         if len(known) > 1 and role == "sample_weight":
             return {(role, key): value for key in known}

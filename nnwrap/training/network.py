@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self, TypedDict
+from pathlib import Path
+from typing import Any, Literal, Self, TypedDict, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,14 +18,19 @@ from nnwrap.data.encoding import Encoding
 from nnwrap.data.splitting import Split
 from nnwrap.data.writing import write_table
 from nnwrap.errors import ConfigError, located
+from nnwrap.generation.generator import Generator
+from nnwrap.generation.sampling import Generation
 from nnwrap.graph import Variable
+from nnwrap.hub import Pretrained, exporting
+from nnwrap.hub.processing import published_layers
+from nnwrap.hub.tokenizer import Tokenizer
 from nnwrap.inspection import tracing, values
 from nnwrap.models import Model, numbering, table
 from nnwrap.optimizers import Optimizer
 from nnwrap.parameters.listing import Patterns
 from nnwrap.session import Session, formats
 from nnwrap.storage.contents import FilePath
-from nnwrap.training import checkpoint, pickling, resuming, stand_ins
+from nnwrap.training import adapters, checkpoint, pickling, reforming, resuming, stand_ins
 from nnwrap.training.callbacks import Callback, Logs
 from nnwrap.training.confusion import confusion
 from nnwrap.training.drafting import Draft, built, for_targets
@@ -81,6 +87,7 @@ class Network:
         self.tables = TableFeed(self.train_state, self.model_io)
         self.trainer = Trainer(self.train_state, self.model_io, self.tables)
         self.predictor = Predictor(self.train_state, self.model_io, self.tables)
+        self.generator = Generator(model, self.session, self.predictor.processor)
         self.configure(**options)
 
     # Where it stands
@@ -115,6 +122,23 @@ class Network:
         """What it has learned of a table's columns, if its model has a `data` section: `features` and `targets`."""
         return self.train_state.encoding
 
+    @property
+    def tokenizer(self) -> Tokenizer:
+        """That of its published layer, with `encode`, `decode` and `tokens`."""
+        return self._published_layer().tokenizer
+
+    @property
+    def labels(self) -> list[str] | None:
+        """The name of each class that it tells apart, from its `data` section or its publisher."""
+        if self.encoding:
+            return getattr(next(iter(self.encoding.targets.values())), "classes", None)
+        return self.predictor.processor.layer.labels if self.predictor.processor else None
+
+    def _published_layer(self) -> Pretrained:
+        if len(layers := published_layers(self.model)) != 1:
+            raise ConfigError(f"this needs a model with one Pretrained layer, and it has {len(layers)}")
+        return layers[0]
+
     def summary(self) -> None:
         """Print the layers, their shapes and their parameter counts."""
         print(table.as_text(self.model, self.get_parameters_to_train()))
@@ -145,11 +169,51 @@ class Network:
 
     def configure(self, **options: object) -> None:
         """Change keys of the `train` section for good. A different optimizer starts afresh."""
-        self.trainer.change_options(for_targets(self.encoding, options) if self.encoding else options)
+        options = for_targets(self.encoding, options) if self.encoding else options
+        if "lora" in options:
+            checked = self.options.replaced(options)
+            if self.options.lora and not checked.lora:
+                raise ConfigError("to be rid of an adapter, call merge_lora(), or load the base again")
+            self._reform(reforming.with_lora(self.model, checked.lora), checked)
+        self.trainer.change_options(options)
         self._forget_functions()
+
+    def _reform(self, forms: reforming.Forms, options: Train) -> None:
+        """Become a network of this model with its weights in those forms. The optimizer starts afresh."""
+        if forms is self.model.weight_forms:
+            return
+        old, twin = (
+            self.train_state,
+            Network(reforming.reformed(self.model, forms), seed=self.seed, **self._placement()),
+        )
+        twin.session.share_backend(self.session)
+        base = reforming.frozen_by(self.model, old.options.lora) if old.options.lora else set()
+        twin.train_state.take_over(old, {variable.name for variable in old.frozen - base})
+        twin.trainer.configure(options)
+        reforming.move_values(self.model, self.session, twin.model, twin.session)
+        vars(self).update(vars(twin))
+
+    def merge_lora(self) -> None:
+        """Add the adapter into its weights, and thaw the base. The model is then as fast as it was without."""
+        if self.options.lora is None:
+            raise ConfigError("this network has no adapter to merge")
+        self._reform(reforming.without_lora(self.model), self.options.replaced({"lora": None}))
+
+    def quantize(
+        self, dtype: Literal["int8"] = "int8", weights: Patterns = None, rounds_inputs: bool | None = None
+    ) -> None:
+        """Hold the matrices of Dense, Embedding and attention layers, or those that `weights` match, as int8.
+
+        With `rounds_inputs`, each row that a matrix multiplies is rounded to 8 bits too, which is faster for batches.
+        That is the default unless the model has causal attention. Any adapter is merged first.
+        """
+        read(dtype, Literal["int8"], "the dtype to quantize to")
+        forms = reforming.in_int8(self.model, weights, read(rounds_inputs, bool | None, "rounds_inputs"))
+        self._reform(forms, self.options.replaced({"lora": None}))
 
     def _forget_functions(self) -> None:
         self.predictor.forget_functions()
+        self.generator.forget_functions()
         self.session.forget_functions()
 
     def reset_optimizer(self) -> None:
@@ -180,7 +244,7 @@ class Network:
 
     def train_step(self, x: object, y: object = None, sample_weight: object = None) -> float:
         """Take one step on one batch, and return its loss before the step."""
-        return self.trainer.train_step(x, y, sample_weight)
+        return self.trainer.train_step(self.predictor.prepared(x), y, sample_weight)
 
     def fit(
         self,
@@ -200,9 +264,9 @@ class Network:
         `x` and `y` are arrays, HDF5 datasets, memory maps or dicts of them; or `x` alone yields batches; or with a
         `data` section, `x` is a table: a file, a folder, a frame or a dict of columns.
         `validation_data` is (x, y), (x, y, sample_weight), such an iterable or a table. A new cost, optimizer, metrics,
-        class_weight, freeze, precision or log_gradient_norm stays afterwards. With `resume`, it finishes the last fit
-        instead, with that fit's options; `epochs` is then that fit's new total. With `debug`, a step that is refused
-        for NaN or infinity names the op at fault.
+        class_weight, freeze, precision, log_gradient_norm or lora stays afterwards. With `resume`, it finishes the
+        last fit instead, with that fit's options; `epochs` is then that fit's new total. With `debug`, a step that is
+        refused for NaN or infinity names the op at fault.
         """
         hooks = [*([Progress()] if verbose else []), *read(callbacks, list[Callback], "callbacks")]  # type: ignore[type-arg]
         hooks = [callback for callback in hooks if not (callback.writes and self.rank)]
@@ -215,6 +279,9 @@ class Network:
         if lasting := {key: value for key, value in options.items() if key in LASTING}:
             self.configure(**lasting)
         overrides = {key: value for key, value in options.items() if key not in LASTING}
+        x = self.predictor.prepared(x)
+        if isinstance(validation_data, tuple) and validation_data:
+            validation_data = self.predictor.prepared(validation_data[0]), *validation_data[1:]
         with self._debugging(debug):
             history = self.trainer.fit((x, y, sample_weight), validation_data, overrides, resume, hooks, self)
         self.train_state.draft = None if self.step else self.train_state.draft
@@ -225,7 +292,8 @@ class Network:
         if split == draft.split:
             return
         encoding = draft.survey.learned(split)
-        twin = Network(built(draft.file, encoding)[0], seed=self.seed, **self._placement())
+        model = reforming.reformed_like(built(draft.file, encoding)[0], self.model)
+        twin = Network(model, seed=self.seed, **self._placement())
         twin.train_state.encoding, twin.train_state.draft = encoding, replace(draft, split=split)
         twin.trainer.configure(self.options)
         twin.trainer.restore(checkpoint.resized(self.train_state, twin.train_state))
@@ -254,6 +322,7 @@ class Network:
         self, x: object, y: object = None, *, sample_weight: object = None, batch_size: int | None = None
     ) -> Logs:
         """The loss and the metrics over all the data, which is given as for `fit`."""
+        x = self.predictor.prepared(x)
         return self.trainer.evaluate(x, y, sample_weight, read(batch_size, Count | None, "batch_size"))
 
     def predict(self, x: object, *, outputs: object = None, batch_size: int | None = None) -> Any:
@@ -262,6 +331,19 @@ class Network:
         If the batches of an iterable give rows of different shapes, the result is a list of those rows.
         """
         return self.predictor.predict(x, outputs, batch_size)
+
+    def generate(self, prompts: object, *, stream: bool = False, **options: object) -> Any:
+        """Go on from a prompt, or from each of a list: a text, a list of chat messages, a sound, or token ids.
+
+        Text gives the new text. Ids give the new ids, with any end token. With `stream`, an iterator gives the pieces
+        of one prompt's result as they come. It ends after `max_new_tokens` (by default 256, or what fits), at the
+        model's end token, or at one of `stop`, which are ids or texts.
+
+        It takes the likeliest token, unless `temperature`, `top_k` or `top_p` is given; then `seed` decides. With
+        `slide`, it may go past the model's last position by forgetting the oldest tokens. `language`, such as "de", and
+        `translate` are Whisper's.
+        """
+        return self.generator.generate(prompts, Generation.from_config(options), read(stream, bool, "stream"))
 
     def predict_table(
         self, table: object, *, keep: Sequence[str] | str = (), batch_size: int | None = None
@@ -287,7 +369,9 @@ class Network:
         return self.tables.named(table, run, self.trainer.objective.costs, [keep] if isinstance(keep, str) else keep)
 
     def encode(self, table: object) -> dict[str, Array]:
-        """A table as the arrays that the model takes, by the names of its inputs. An exported model takes these."""
+        """A table, or a published model's texts, images or sounds, as the arrays that the model takes, by name."""
+        if (inputs := self.predictor.prepared(table)) is not table:
+            return cast(dict[str, Array], inputs)
         return Encoded({name: array for (_, name), array in self.tables.columns(table).items()})
 
     def confusion_matrix(self, x: object, y: object = None, *, output: str | None = None) -> tuple[Array, list[str]]:
@@ -295,14 +379,15 @@ class Network:
 
         The data is given as for `evaluate`. Of several outputs, it is for the first that has classes, or for `output`.
         """
-        return confusion(self.trainer, self.predictor, self.trainer.data(x, y), output)
+        return confusion(self.trainer, self.predictor, self.trainer.data(self.predictor.prepared(x), y), output)
 
     def trace(self, x: object, *, training: bool = False) -> Any:
         """Run each layer's `build` again on one batch, so that `print` and `breakpoint()` see values there.
 
         It returns the output as tensors, whose `numpy()` is what `predict` gives. Nothing changes.
         """
-        return tracing.trace(self.model, self.session, self.predictor.feeds(x), bool(training), self.train_state.frozen)
+        feeds = self.predictor.feeds(self.predictor.prepared(x))
+        return tracing.trace(self.model, self.session, feeds, bool(training), self.train_state.frozen)
 
     # Its values
 
@@ -351,6 +436,20 @@ class Network:
         if not self.rank:
             storage.write_file(path, self.snapshot(optimizer))
 
+    def save_adapter(self, path: FilePath) -> None:
+        """Write only what LoRA trains, with a checksum of its base."""
+        if not self.rank:
+            storage.write_file(path, adapters.contents_of(self.train_state))
+
+    def load_adapter(self, path: FilePath) -> None:
+        """Take the adapter in a file. One that was trained on another base is refused."""
+        contents = storage.read_file(path)
+        with located(str(path)):
+            lora = adapters.lora_of(contents)
+            adapters.check_base(self.train_state, contents)
+            self.configure(lora=lora)
+            self.set_parameters(contents.parameters, only=list(contents.parameters))
+
     def load_parameters(self, path: FilePath, **options: object) -> storage.LoadReport:
         """`set_parameters` from a file. For transfer learning, pass `only`, `skip`, `rename` or `strict=False`."""
         return checkpoint.load_parameters(self.train_state, path, options)
@@ -371,6 +470,14 @@ class Network:
     def export(self, path: FilePath) -> None:
         """Write the model as .onnx, or its parameters as .safetensors."""
         interchange.export(self.model, self.get_parameters(), path)
+
+    def export_pretrained(self, folder: FilePath) -> None:
+        """Write its published layer as a new folder that the publisher's library loads, with any adapter merged.
+
+        The parameters of other layers go into other_layers.safetensors there.
+        """
+        layer = self._published_layer()
+        exporting.export(layer, reforming.plain_arrays(self.model, self.session), Path(folder), self.labels)
 
     # Copies
 

@@ -34,6 +34,19 @@ class Plateau(_Watcher, abstract=True):
     min_rate: NonNegative = 0.0
 
 
+class Lora(Section, abstract=True):
+    """Train a change of low `rank` to the `weights` of some patterns, scaled by `alpha / rank` (by default 1).
+
+    The published layers are frozen but for a new head, or without any the whole model. `trained` lists exceptions.
+    """
+
+    kind = "lora"
+    rank: Count = 8
+    alpha: float | None = None
+    weights: list[str] | str = ("*/query/weight", "*/value/weight")  # type: ignore[assignment]
+    trained: list[str] | str | None = None
+
+
 class Train(Section, abstract=True):
     """How to train. With several outputs, `cost` and `metrics` map each output's name to its own.
 
@@ -58,6 +71,7 @@ class Train(Section, abstract=True):
     precision: Precision = "float32"
     log_gradient_norm: bool | Literal["per_variable"] = False
     steps_per_epoch: Count | None = None
+    lora: Lora | None = None
 
     def _assign(self, args: Mapping[str, Any]) -> None:
         if isinstance(args, Mapping) and "learning_rate" in args:

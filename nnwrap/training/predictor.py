@@ -14,6 +14,7 @@ from nnwrap.data.sources import as_arrays, in_memory
 from nnwrap.data.streams import batch_parts, batches_of, is_stream
 from nnwrap.errors import FeedError, located
 from nnwrap.graph import Tensor, names, nested
+from nnwrap.hub.processing import Processor
 from nnwrap.node.wiring import make_io_node
 from nnwrap.session.function import as_feed
 from nnwrap.training.chunking import ChunkedFunction
@@ -28,6 +29,7 @@ class Predictor:
     def __init__(self, state: TrainState, model_io: ModelIO, tables: TableFeed) -> None:
         self.model, self.session, self.column_names = state.model, state.session, state.column_names
         self.model_io, self.tables = model_io, tables
+        self.processor = Processor.of(self.model, list(model_io.inputs))
         self.forget_functions()
 
     def forget_functions(self) -> None:
@@ -40,6 +42,9 @@ class Predictor:
         is_usual = type(x) is np.ndarray and outputs is None
         if is_usual and batch_size is None and self._usual and x.shape in self._usual.whole:  # type: ignore[attr-defined]
             return self._usual.once(x)  # type: ignore[arg-type]
+        if self.processor and (items := self.processor.items(x)):
+            results = self._predict_items(self.processor, items, outputs, batch_size)
+            return nested.like(results[0], [y[0] if self.processor.is_one(x) else y for y in results[1]])
         if self.tables.takes(x):
             return self.tables.outputs(x, partial(self.run, outputs=outputs, batch_size=batch_size))
         if is_stream(x, None, self.model_io.rank):
@@ -48,6 +53,28 @@ class Predictor:
         if is_usual:
             self._usual = self._function(columns, None)
         return self.run(columns, outputs, batch_size)
+
+    def prepared(self, x: object) -> object:
+        """Texts, images or sounds as a published model's inputs, and anything else as it is."""
+        return self.processor.inputs(items) if self.processor and (items := self.processor.items(x)) else x
+
+    def _predict_items(
+        self, processor: Processor, items: list[Any], outputs: object, batch_size: int | None
+    ) -> tuple[object, list[Any]]:
+        """The output tensors, and the rows of each. Those with a value for each token are lists, without padding."""
+        found: dict[int, list[Array]] = {}
+        for rows, inputs in processor.batches(items):
+            function = self._function(columns := self._columns(inputs), outputs)
+            arrays = nested.leaves(function(columns, read(batch_size, Count | None, "batch_size")))
+            tensors = nested.leaves(function.outputs)
+            by_token = ["attention_mask" in inputs and y.n_dim > 1 and y.shape[1] is None for y in tensors]
+            for i, row in enumerate(rows):
+                found[row] = [
+                    y[i, : inputs["attention_mask"][i].sum()] if cut else y[i]
+                    for y, cut in zip(arrays, by_token, strict=True)
+                ]
+        each = zip(*(found[row] for row in range(len(items))), strict=True)
+        return function.outputs, [list(y) if cut else np.stack(y) for y, cut in zip(each, by_token, strict=True)]
 
     def run(self, columns: Columns, outputs: object, batch_size: int | None) -> Any:
         """The same, for arrays by the names of the inputs."""

@@ -1,6 +1,6 @@
 """The training state: all that changes as a Network is used, and that its file holds."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -49,6 +49,16 @@ class TrainState:
         self.draft: Draft | None = None  # what that encoding was learned from, until it has trained
         self.settings: dict[str, object] = {}  # of its model file
         self.model_json: str | None = None  # the model's definition, once that is known to build it again
+
+    def take_over(self, old: "TrainState", frozen: Container[str]) -> None:
+        """Go on from the state of a model whose weights have other forms. Its values and optimizer are not taken."""
+        if old.masks:
+            raise ConfigError("a pruned network's masks would be lost. Load its parameters into a new network first.")
+        self.encoding, self.draft, self.settings, self.history = old.encoding, old.draft, old.settings, old.history
+        self.column_names.names, self.resumable = old.column_names.names, not old.session.step
+        self.position = Position(epoch=old.position.epoch)
+        self.session.store.step, self.session.store.other_step = old.session.step, old.session.store.other_step
+        self.frozen |= {variable for variable in self.variables if variable.name in frozen}
 
     def select(self, patterns: Patterns) -> list[Variable]:
         """The variables under some scopes or patterns, or all."""

@@ -16,7 +16,7 @@ from nnwrap.graph import Variable
 from nnwrap.parameters.listing import Patterns
 from nnwrap.session import Function
 from nnwrap.storage import Contents
-from nnwrap.training import checkpoint, passes, resuming
+from nnwrap.training import checkpoint, passes, reforming, resuming
 from nnwrap.training.callbacks import Callback, Logs
 from nnwrap.training.loop import Fit
 from nnwrap.training.model_io import ModelIO
@@ -30,7 +30,7 @@ from nnwrap.training.steps import MOST_FORMS, Steps
 from nnwrap.training.table_feed import TableFeed
 
 # The options that outlast a fit.
-LASTING = ("cost", "optimizer", "metrics", "class_weight", "freeze", "precision", "log_gradient_norm")
+LASTING = ("cost", "optimizer", "metrics", "class_weight", "freeze", "precision", "log_gradient_norm", "lora")
 
 
 class Trainer:
@@ -68,12 +68,13 @@ class Trainer:
         self._for_arrays.clear()
 
     def _listed(self, options: Train) -> set[Variable]:
-        return {v for v in self.state.select(options.freeze) if not v.carried} if options.freeze else set()
+        listed = {v for v in self.state.select(options.freeze) if not v.carried} if options.freeze else set()
+        return listed | (reforming.frozen_by(self.state.model, options.lora) if options.lora else set())
 
     def change_options(self, changes: Mapping[str, object]) -> None:
         """Change some options for good. A new `freeze` replaces the old one."""
         listed = self._listed(self.state.options)
-        self.configure(self.state.options.replaced(changes), freeze="freeze" in changes)
+        self.configure(self.state.options.replaced(changes), freeze="freeze" in changes or "lora" in changes)
         if dropped := listed - self._listed(self.state.options):
             self.unfreeze([variable.name for variable in dropped])
 

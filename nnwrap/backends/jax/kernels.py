@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 
 from nnwrap.backends.kernels import Factory, Kernel, direct, slices
-from nnwrap.backends.xla.kernels import xla_convolution, xla_product
+from nnwrap.backends.xla.kernels import xla_convolution, xla_int8_product, xla_product
 from nnwrap.compiler import Step
 from nnwrap.core.dtypes import to_numpy
 from nnwrap.ops.shapes import Padding
@@ -103,6 +103,7 @@ KERNELS: dict[str, Factory] = {
     "rfft": direct(lambda x: _parts(jnp.fft.rfft(x))),
     "irfft": lambda step, n: lambda *parts: jnp.fft.irfft(lax.complex(*parts), n),
     "matmul": _matmul,
+    "int8_product": xla_int8_product(partial(lax.dot, preferred_element_type="int32"), jnp.astype, jnp.transpose),
     "conv": xla_convolution(_conv),
     "conv_input": xla_convolution(lambda step, **a: lambda g, w: _adjoint(lambda x: _conv(step, **a)(x, w), step, g)),
     "conv_filter": xla_convolution(lambda step, **a: lambda x, g: _adjoint(lambda w: _conv(step, **a)(x, w), step, g)),

@@ -9,9 +9,10 @@ import numpy as np
 
 from nnwrap.backends.kernels import Factory, Kernel, branchless_where, direct, range_kernel, slices
 from nnwrap.backends.numpy import images, linalg, tuning
+from nnwrap.backends.quantized import kept_beside
 from nnwrap.compiler import Step
 from nnwrap.core.dtypes import FLOATS, INTEGERS, Array, to_numpy
-from nnwrap.graph import Node
+from nnwrap.graph import Node, Variable
 
 _BLAS = ("float32", "float64")
 # erf(x) = tanh(x * P(x * x)) to 2e-7, by a weighted least-squares fit on [0, 4]. Highest power first.
@@ -86,6 +87,15 @@ def _matmul(step: Step) -> Kernel:
     if y.dtype in (*_BLAS, "int64"):
         return np.dot if y.n_dim == 2 and math.prod(y.shape) < tuning.DOT_SIZE else np.matmul
     return lambda a, b: np.matmul(a.astype(np.float32), b.astype(np.float32)).astype(a.dtype)
+
+
+_as_float32 = kept_beside(lambda matrix: matrix.astype(np.float32))  # BLAS has no integers, and casting is slow
+
+
+def _int8_weight_product(step: Step, transposed: bool, exact: bool) -> Kernel | None:
+    if not isinstance(step.inputs[1], Variable):
+        return None
+    return lambda x, matrix: x @ (_as_float32(matrix).T if transposed else _as_float32(matrix))
 
 
 def _pad(step: Step, padding: Sequence[tuple[int, int]], value: float) -> Kernel:
@@ -211,6 +221,7 @@ KERNELS: dict[str, Factory] = {
     "cumprod": direct(lambda x: x.cumprod(-1)),
     **linalg.KERNELS,
     "matmul": _matmul,
+    "int8_weight_product": _int8_weight_product,
     **images.KERNELS,
     "in_range": _in_range,
     "adam": _adam,

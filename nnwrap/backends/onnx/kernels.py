@@ -47,6 +47,14 @@ def _normalize(g: Graph, node: Node, x: Value, *affine: Value, epsilon: float, *
     return [y, statistics[0] + rough, statistics[1]] if statistics else [y]
 
 
+def _int8_product(g: Graph, node: Node, x: Value, matrix: Value, transposed: bool, levels: int) -> Value:
+    """On x86 the fast kernel takes unsigned rows, and adds each two products in 16 bits."""
+    zero = g.constant(np.array(levels, np.uint8))
+    rows = g.op("QuantizeLinear", x, 1.0, zero, dtype="uint8")
+    matrix = g.op("Transpose", matrix) if transposed else matrix
+    return g.op("MatMulInteger", rows, matrix, zero, dtype="int32")
+
+
 def _fft(g: Graph, node: Node, *parts: Value) -> list[Value]:
     *batch, n = dims = node.outputs[0].dims
     # In float64, since ONNX Runtime loses digits on lengths that are no power of two.
@@ -93,6 +101,7 @@ KERNELS: dict[str, Kernel] = {
     "argmax": reductions.argmax,
     "argsort": reductions.argsort,
     "matmul": reductions.matmul,
+    "int8_product": _int8_product,
     "cumsum": reductions.cumsum,
     "take": lambda g, node, x, index, axis: g.op("Gather", x, index, dtype=x.dtype, axis=axis),
     "put": lambda g, node, x, index, rows: g.op("ScatterND", x, g.op("Unsqueeze", index, [-1]), rows),
@@ -109,7 +118,19 @@ KERNELS: dict[str, Kernel] = {
 }
 
 # Runtimes compute in few dtypes. These ops take any; the others work in a wider one, and round their result.
-_ANY_DTYPE = ("cast", "copy", "reshape", "transpose", "slice", "flip", "concat", "take", "logical_and", "logical_or")
+_ANY_DTYPE: tuple[str, ...] = (
+    "cast",
+    "copy",
+    "reshape",
+    "transpose",
+    "slice",
+    "flip",
+    "concat",
+    "take",
+    "logical_and",
+    "logical_or",
+)
+_ANY_DTYPE += ("int8_product",)
 _WIDER = {"bool": "int32", "uint8": "int32", "int8": "int32", "int16": "int32", "bfloat16": "float32"}
 
 

@@ -3,21 +3,25 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Container, Sequence
+from typing import ClassVar
 
 import numpy as np
 import onnxruntime
 
 from nnwrap.backends.base import Backend, Runner, State
+from nnwrap.backends.kernels import Rewrite
 from nnwrap.backends.numpy.kernels import evaluate
 from nnwrap.backends.onnx.graph import Graph, Value
 from nnwrap.backends.onnx.kernels import has_kernel
 from nnwrap.backends.onnx.writer import Writer
+from nnwrap.backends.quantized import in_integers
 from nnwrap.compiler import Program
 from nnwrap.core.dtypes import Array, to_numpy
 from nnwrap.core.extras import optional
 from nnwrap.errors import BackendError
-from nnwrap.graph import Dim, Node, Variable
+from nnwrap.graph import Dim, Node, Op, Variable
 from nnwrap.graph.dims import Binding
+from nnwrap.ops.quantized import QUANTIZED_PRODUCT
 
 _LARGEST_INLINE = 1024  # bytes. Larger arrays are handed over beside the model, which cannot pass 2 GiB.
 _FATAL_ONLY = 4  # its errors are raised, and need not be logged too
@@ -87,6 +91,7 @@ class OnnxRuntimeBackend(Backend[Array]):
     name, eager, trains, opens_every_size = "onnxruntime", False, False, True
     longest_sum = math.inf  # its kernels add long sums in float64
     bytes_per_step = 20_000
+    rewrites: ClassVar[dict[Op, Rewrite]] = {QUANTIZED_PRODUCT: in_integers}
     evaluate = staticmethod(evaluate)
 
     def __init__(self, device: str | None, precision: str) -> None:

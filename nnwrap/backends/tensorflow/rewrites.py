@@ -6,6 +6,7 @@ from nnwrap.backends.convolutions import unstriding
 from nnwrap.backends.kernels import Rewrite
 from nnwrap.backends.tensorflow import tuning
 from nnwrap.backends.xla import ordering
+from nnwrap.backends.xla.kernels import int8_rewrite
 from nnwrap.backends.xla.tuning import FEW_CHANNELS
 from nnwrap.compiler.schedule import Step, work
 from nnwrap.compiler.target import Device
@@ -13,6 +14,7 @@ from nnwrap.graph import Node, Op, Tensor
 from nnwrap.graph.dims import is_open
 from nnwrap.ops.convolution import CONV, CONV_FILTER, CONV_INPUT, UNPADDED, without_padding
 from nnwrap.ops.linalg.factorizations import EIGH, QR, SVD
+from nnwrap.ops.quantized import QUANTIZED_PRODUCT
 
 _unstrided = unstriding(FEW_CHANNELS)
 
@@ -39,6 +41,7 @@ def _unpadded(node: Node, backend: Device) -> Sequence[Tensor] | None:
 
 REWRITES: dict[Op, Rewrite] = {
     **ordering.REWRITES,
+    QUANTIZED_PRODUCT: int8_rewrite,
     CONV: _fixed_padding,
     CONV_FILTER: _unpadded,
     CONV_INPUT: lambda node, backend: _unpadded(node, backend) or _unstrided(node, backend),

@@ -14,7 +14,7 @@ from nnwrap.backends.custom import has_custom_op, has_op
 from nnwrap.backends.kernels import Kernel, Rewrite
 from nnwrap.backends.numpy.kernels import evaluate
 from nnwrap.backends.private import entry_point
-from nnwrap.backends.torch import attention, images, lstm, multiply_add, tuning
+from nnwrap.backends.torch import attention, images, lstm, multiply_add, quantized, tuning
 from nnwrap.backends.torch.adam import skipping_adam
 from nnwrap.backends.torch.cuda_graphs import CudaDevice, GraphedProgram
 from nnwrap.backends.torch.kernels import KERNELS
@@ -61,6 +61,7 @@ class TorchBackend(EagerBackend[torch.Tensor]):
         **multiply_add.REWRITES,
         **attention.REWRITES,
         **lstm.REWRITES,
+        **quantized.REWRITES,
     }
     writes_in_place = True
     evaluate = staticmethod(evaluate)

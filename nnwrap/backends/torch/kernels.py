@@ -8,7 +8,7 @@ from operator import itemgetter, methodcaller
 import torch
 
 from nnwrap.backends.kernels import Factory, Kernel, branchless_where, direct, slices
-from nnwrap.backends.torch import attention, fused, images, linalg, lstm, multiply_add, normalization, tuning
+from nnwrap.backends.torch import attention, fused, images, linalg, lstm, multiply_add, normalization, quantized, tuning
 from nnwrap.compiler import Step
 from nnwrap.core.dtypes import FLOATS, INTEGERS, to_numpy
 
@@ -142,4 +142,5 @@ KERNELS: dict[str, Factory] = {
     **images.KERNELS,
     **attention.KERNELS,
     **lstm.KERNELS,
+    **quantized.KERNELS,
 }

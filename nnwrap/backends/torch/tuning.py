@@ -12,6 +12,11 @@ ONEDNN_PRODUCTS = torch.backends.cpu.get_cpu_capability() != "AVX2"
 ONEDNN_PRODUCT_WORK, ONEDNN_WEIGHT_SIZE = 2**21, 2**17
 ONEDNN_THINNEST_SIDE = 4
 
+# The product of two int8 matrices is fast only with VNNI. Without, it takes 30 times as long as one of floats.
+INT8_PRODUCTS = bool(getattr(torch.cpu, "_is_vnni_supported", bool)())
+# Up to this many rows, the kernel that reads int8 weights as they are beats casting them first.
+INT8_WEIGHT_ROWS = 16
+
 # Values in a transposed operand from which oneDNN's kernel for a weight's gradient beats transposing it.
 ONEDNN_TRANSPOSED_SIZE = 2**18
 

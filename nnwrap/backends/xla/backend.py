@@ -10,11 +10,13 @@ from nnwrap.backends.kernels import Rewrite
 from nnwrap.backends.numpy.backend import NumpyBackend, estimated_seconds
 from nnwrap.backends.numpy.kernels import evaluate
 from nnwrap.backends.xla import ordering, tuning
+from nnwrap.backends.xla.kernels import int8_rewrite
 from nnwrap.backends.xla.writes import in_place_writes
 from nnwrap.compiler import Program
 from nnwrap.graph import Op, Tensor, Variable
 from nnwrap.graph.dims import Binding
 from nnwrap.ops.convolution import CONV, CONV_FILTER, CONV_INPUT
+from nnwrap.ops.quantized import QUANTIZED_PRODUCT
 
 
 class XlaBackend[Value](Backend[Value]):
@@ -22,7 +24,11 @@ class XlaBackend[Value](Backend[Value]):
 
     eager = False
     longest_sum = tuning.LONGEST_SUM
-    rewrites: ClassVar[dict[Op, Rewrite]] = {CONV_INPUT: unstriding(tuning.FEW_CHANNELS), **ordering.REWRITES}
+    rewrites: ClassVar[dict[Op, Rewrite]] = {
+        CONV_INPUT: unstriding(tuning.FEW_CHANNELS),
+        QUANTIZED_PRODUCT: int8_rewrite,
+        **ordering.REWRITES,
+    }
     evaluate = staticmethod(evaluate)
 
     def conditional_writes(

@@ -1,9 +1,15 @@
 """Steering XLA away from its slow CPU kernels."""
 
+from collections.abc import Sequence
+
 from nnwrap.backends.kernels import Factory, Kernel
+from nnwrap.backends.quantized import in_integers
 from nnwrap.backends.xla import tuning
 from nnwrap.compiler import Step
 from nnwrap.compiler.schedule import work
+from nnwrap.compiler.target import Device
+from nnwrap.graph import Node, Tensor
+from nnwrap.graph.dims import typical
 from nnwrap.ops.convolution import is_depthwise
 from nnwrap.ops.shapes import TRANSPOSE
 
@@ -28,3 +34,20 @@ def xla_convolution(factory: Factory) -> Factory:
         return factory(step, groups=groups, **attrs)
 
     return unless_depthwise
+
+
+def xla_int8_product(dot: Kernel, cast: Kernel, swapped: Kernel) -> Factory:
+    """The factory for INT8_PRODUCT, given the `dot` of int8 matrices in int32. A transposed matrix is left as it is."""
+
+    def factory(step: Step, transposed: bool, levels: int) -> Kernel:
+        if transposed:
+            return lambda x, matrix: cast(swapped(dot(matrix, swapped(cast(x, "int8")))), "float32")
+        return lambda x, matrix: cast(dot(cast(x, "int8"), matrix), "float32")
+
+    return factory
+
+
+def int8_rewrite(node: Node, backend: Device) -> Sequence[Tensor] | None:
+    """XLA's integer kernel is a little faster than floats, so two passes pay only while reading the matrix decides."""
+    few = typical(node.inputs[0].dims[0]) <= tuning.INT8_TWO_PASS_ROWS
+    return in_integers(node) if backend.gpu is None and (few or node.attrs["rounds_inputs"]) else None

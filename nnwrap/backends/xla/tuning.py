@@ -23,3 +23,7 @@ COMPILE_SECONDS, COMPILE_SECONDS_PER_STEP = 0.1, 0.002
 
 # Bytes of weights, which NumPy needs a copy of when it stands in.
 LARGEST_COPIED_MODEL = 2**29
+
+
+# Up to this many rows, two passes of int8 beat casting a quantized matrix to floats.
+INT8_TWO_PASS_ROWS = 128

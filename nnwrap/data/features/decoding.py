@@ -1,8 +1,9 @@
 """Image files to arrays of one size, with Pillow."""
 
+import os
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, Literal
 
@@ -67,16 +68,38 @@ def _eight_bits(image: Any, mode: str) -> Any:
     return image if image.mode == mode else image.convert("RGB").convert(mode)
 
 
-def decoded(path: Path | None, height: int, width: int, channels: int, fit: Fit) -> Array:
-    """An image upright, as uint8 of shape (height, width, channels)."""
-    with _opened(path) as image:
-        size, bilinear = (width, height), pillow.Resampling.BILINEAR
-        if image.format in ("JPEG", "MPO"):  # these can be decoded at a fraction of their size, far sooner
+def _cut(image: Any, size: tuple[int, int], resize: int | tuple[int, int], resample: int) -> Any:
+    """The middle of an image, once its shorter side, or its (height, width), is `resize`."""
+    if isinstance(resize, tuple):
+        resized: tuple[int, ...] = resize[::-1]
+    else:
+        resized = tuple(
+            resize if side == min(image.size) else int(resize * side / min(image.size)) for side in image.size
+        )
+    if resized[0] * resized[1] > MOST_PIXELS:
+        raise ValueError(f"its shape, {image.width} x {image.height}, is too narrow")
+    left, top = ((outer - inner) // 2 for outer, inner in zip(resized, size, strict=True))
+    return image.resize(resized, resample).crop((left, top, left + size[0], top + size[1]))
+
+
+def decoded(
+    source: Any, shape: tuple[int, int, int], fit: Fit, resize: int | tuple[int, int] | None, interpolation: str
+) -> Array:
+    """A file, a Pillow image or a uint8 array as an upright uint8 array of `shape`: (height, width, channels)."""
+    is_file = source is None or isinstance(source, str | os.PathLike)
+    held: Any = None if is_file else pillow.fromarray(source) if isinstance(source, np.ndarray) else source.copy()
+    with _opened(source and Path(source)) if is_file else nullcontext(held) as image:
+        size, resample = (shape[1], shape[0]), pillow.Resampling[interpolation.upper()]
+        if (
+            image.format in ("JPEG", "MPO") and not resize
+        ):  # these can be decoded at a fraction of their size, far sooner
             image.draft(None, size[::-1] if _is_turned(image) else size)
         image_ops.exif_transpose(image, in_place=True)
-        image = _eight_bits(image, "L" if channels == 1 else "RGB")
-        if image.size != size and fit == "crop":
-            image = image_ops.fit(image, size, bilinear)
+        image = _eight_bits(image, "L" if shape[2] == 1 else "RGB")
+        if resize:
+            image = _cut(image, size, resize, resample)
+        elif image.size != size and fit == "crop":
+            image = image_ops.fit(image, size, resample)
         elif image.size != size:
-            image = image_ops.pad(image, size, bilinear) if fit == "pad" else image.resize(size, bilinear)
-        return np.asarray(image).reshape(height, width, channels)
+            image = image_ops.pad(image, size, resample) if fit == "pad" else image.resize(size, resample)
+        return np.asarray(image).reshape(shape)

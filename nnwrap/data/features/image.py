@@ -25,12 +25,17 @@ class Image(Feature):
     Each is turned upright by its EXIF tag, and brought to `size`, which is one number or [height, width]: `fit` is
     `crop` for the largest middle part, `pad` for all of it on black, or `stretch`. By default the size is that of the
     training images if all have the same small one, and else 224. `channels` is 1 if all are grey, and else 3.
+
+    In place of `fit`, `resize` scales the shorter side to that length, or to [height, width], and cuts `size` from the
+    middle, as published models do.
     """
 
     reads = "paths"
     size: Side | tuple[Side, Side] | None = None
     channels: Literal[1, 3] | None = None
     fit: Fit = "crop"
+    resize: Side | tuple[Side, Side] | None = None
+    interpolation: Literal["nearest", "lanczos", "bilinear", "bicubic", "box", "hamming"] = "bilinear"
 
     def setup(self) -> None:
         """Start with nothing seen."""
@@ -56,6 +61,10 @@ class Image(Feature):
         size = self.size or _USUAL_SIZE
         return (*(size if isinstance(size, tuple) else (size, size)), self.channels or 3)
 
+    def pixels(self, image: object) -> Array:
+        """A file, a Pillow image or a uint8 array, as uint8 of shape (height, width, channels)."""
+        return decoded(image, self._shape(), self.fit, self.resize, self.interpolation)
+
     def own_input(self, form: Form) -> dict[str, Any]:
         """Images in the model's conv format."""
         height, width, channels = self._shape()
@@ -74,7 +83,7 @@ class Image(Feature):
                 np.multiply(pixels, out.dtype.type(1 / 255), images[row], dtype=out.dtype)
 
             def load(item: tuple[int, Path | None]) -> None:
-                fill(item[0], pixels := decoded(item[1], *shape, self.fit))
+                fill(item[0], pixels := self.pixels(item[1]))
                 if len(kept) < room:
                     kept[numbers[item[0]]] = pixels
 

@@ -62,22 +62,27 @@ class Vocabulary:
         return places.fill_null(-1).to_numpy() + 2, lengths
 
 
+def opened_tokenizer(definition: dict[str, Any], max_length: int | None, extra: str) -> Any:
+    """A tokenizer of the `tokenizers` library, from the contents of its tokenizer.json. It cuts, but does not pad."""
+    truncation = {"direction": "Right", "max_length": max_length, "strategy": "LongestFirst", "stride": 0}
+    text = json.dumps(definition | {"padding": None, "truncation": truncation if max_length else None})
+    library = optional("tokenizers", extra)
+    try:
+        tokenizer = library.Tokenizer.from_str(text)
+        return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # `transformers` keeps to version 0
+    except Exception as error:  # it raises nothing more particular
+        raise ConfigError(f"the tokenizer is not a valid tokenizer.json: {error}") from None
+
+
 class Published:
-    """A tokenizer of the `tokenizers` library, from the contents of its tokenizer.json."""
+    """The tokenizer of a tokenizer.json, for which "[PAD]" in a text is just text."""
 
     def __init__(self, definition: dict[str, Any], max_length: int) -> None:
-        truncation = {"direction": "Right", "max_length": max_length, "strategy": "LongestFirst", "stride": 0}
-        text = json.dumps(definition | {"padding": None, "truncation": truncation})
-        library = optional("tokenizers", "data")
-        try:
-            tokenizer = library.Tokenizer.from_str(text)
-            # "[PAD]" in a text is just text. Version 1 is told so otherwise than 0, to which `transformers` keeps.
-            if hasattr(tokenizer, "compile"):
-                self._encode = partial((tokenizer := tokenizer.compile()).encode_batch, encode_special_tokens=True)
-            else:
-                self._encode, tokenizer.encode_special_tokens = tokenizer.encode_batch_fast, True
-        except Exception as error:  # it raises nothing more particular
-            raise ConfigError(f"the tokenizer is not a valid tokenizer.json: {error}") from None
+        tokenizer = opened_tokenizer(definition, max_length, "data")
+        if hasattr(tokenizer, "encode_batch_fast"):
+            self._encode, tokenizer.encode_special_tokens = tokenizer.encode_batch_fast, True
+        else:
+            self._encode = partial(tokenizer.encode_batch, encode_special_tokens=True)
         size = max(tokenizer.get_vocab().values(), default=0) + 1
         special = {token["content"] for token in definition.get("added_tokens") or () if token["special"]}
         pad = next((word for word in ("[PAD]", "<pad>") if word in special), None)

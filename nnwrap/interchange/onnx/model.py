@@ -1,7 +1,7 @@
 """A model as an ONNX graph: lowered as for a backend, but with its unknown sizes left open."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from nnwrap.backends.numpy.kernels import evaluate
 from nnwrap.backends.onnx import kernels as onnx_kernels
 from nnwrap.backends.onnx.graph import Value
 from nnwrap.backends.onnx.writer import Writer
+from nnwrap.backends.quantized import in_integers
 from nnwrap.compiler.lowering import Lowering
 from nnwrap.core.dtypes import Array
 from nnwrap.core.version import VERSION
@@ -18,6 +19,7 @@ from nnwrap.graph import Dim, Input, Node, Operation, Size, Tensor, nested
 from nnwrap.graph.walk import sources
 from nnwrap.interchange.onnx import checks as onnx_checks
 from nnwrap.models import Model
+from nnwrap.ops.quantized import QUANTIZED_PRODUCT
 from nnwrap.ops.random import RUN_KEY, STEP_KEY
 from nnwrap.transforms.request import make_request
 
@@ -32,8 +34,8 @@ class _Target:
     def supports(self, node: Node) -> bool:
         return onnx_kernels.has_kernel(node)
 
-    def rewrite(self, node: Node) -> None:
-        return None
+    def rewrite(self, node: Node) -> Sequence[Tensor] | None:
+        return in_integers(node) if node.op is QUANTIZED_PRODUCT else None
 
 
 def build(model: Model, arrays: Mapping[str, Array]) -> tuple[Any, dict[str, Array]]:

@@ -1,0 +1,107 @@
+"""A publisher's files, in a folder or on the Hugging Face Hub. Only text and safetensors are ever read."""
+
+import json
+import os
+import re
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from nnwrap.core.dtypes import Array
+from nnwrap.core.extras import LazyModule
+from nnwrap.errors import FileError, listed, located
+from nnwrap.interchange import safetensors_files
+
+hub = LazyModule("huggingface_hub", "pretrained")
+
+MOST_TEXT_BYTES = 2**27
+_WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
+Files = Mapping[str, str]  # the text of each by its name
+
+
+def parsed(files: Files, name: str, kind: type = dict) -> Any:
+    """The contents of a JSON file, which are empty if there is none."""
+    try:
+        value = json.loads(files[name]) if name in files else kind()
+    except (ValueError, RecursionError) as error:
+        raise FileError(f"{name} is not valid JSON: {error}") from None
+    if not isinstance(value, kind):
+        raise FileError(f"{name} must hold a JSON {'object' if kind is dict else 'array'}")
+    return value
+
+
+class Source:
+    """A folder, which may be relative to `beside`, or else a name on the Hub. All files come from one commit."""
+
+    def __init__(self, name: str, revision: str | None = None, beside: Path = Path()) -> None:
+        self.name, self.revision = name, revision
+        self.folder = next((path for path in (beside / name, Path(name).expanduser()) if os.path.isdir(path)), None)
+        self.folder = self.folder and self.folder.absolute()
+
+    def _downloaded(self, file: str) -> Path | None:
+        if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", self.name) or os.path.exists(self.name):
+            raise FileError("there is no such folder, and it is not a name such as 'google-bert/bert-base-uncased'")
+        try:
+            path = Path(hub.hf_hub_download(self.name, file, revision=self.revision))
+        except hub.errors.EntryNotFoundError as error:
+            if file != "config.json" and (
+                not isinstance(error, hub.errors.LocalEntryNotFoundError) or self._lacks(file)
+            ):
+                return None
+            raise FileError(f"cannot download {file}: {str(error).strip().splitlines()[-1]}") from None
+        except (OSError, ValueError, hub.errors.HfHubHTTPError) as error:
+            raise FileError(f"there is no such folder, and the Hub does not give it: {error}") from None
+        self.revision = path.parents[file.count("/")].name
+        return path
+
+    def _lacks(self, file: str) -> bool:
+        """Whether the cache knows that there is no such file. Failing to reach one must not pass for that."""
+        return hub.try_to_load_from_cache(self.name, file, revision=self.revision) is not None
+
+    def path(self, file: str) -> Path | None:
+        """Where one of its files lies on this machine, if it has that one."""
+        safetensors_files.check_inside(file)
+        if self.folder is None:
+            return self._downloaded(file)
+        return self.folder / file if (self.folder / file).is_file() else None
+
+    def texts(self, *files: str) -> dict[str, str]:
+        """Those of these files that it has."""
+        found = {}
+        for file in files:
+            if path := self.path(file):
+                if path.stat().st_size > MOST_TEXT_BYTES:
+                    raise FileError(f"{file} is larger than {MOST_TEXT_BYTES >> 20} MiB, which is the limit")
+                try:
+                    found[file] = path.read_text("utf-8-sig")
+                except UnicodeDecodeError as error:
+                    raise FileError(f"{file} is not UTF-8 text: {error}") from None
+        return found
+
+    @cached_property
+    def shards(self) -> dict[str, tuple[Path, tuple[int, ...]]]:
+        """The file and the shape of each stored array."""
+        if self.path(_WEIGHTS):
+            names = [_WEIGHTS]
+        elif index := self.path(_INDEX):
+            names = list(dict.fromkeys(safetensors_files.weight_map(index).values()))
+        else:
+            raise FileError(
+                f"it has no {_WEIGHTS}. Pickled weights, such as pytorch_model.bin, can run code and are never opened. "
+                "`save_pretrained` in transformers converts them."
+            )
+        paths = {name: self.path(name) for name in names}
+        if missing := [name for name, path in paths.items() if path is None]:
+            raise FileError(f"these shards are missing: {listed(missing)}")
+        found: dict[str, tuple[Path, tuple[int, ...]]] = {}
+        for name, path in paths.items():
+            assert path is not None
+            with located(name), safetensors_files.opened(path) as file:
+                found |= {key: (path, tuple(file.get_slice(key).get_shape())) for key in file.keys()}  # noqa: SIM118
+        return found
+
+    def array(self, key: str) -> Array:
+        """One stored array. The file is opened for each, so that no more of it stays in memory."""
+        with safetensors_files.opened(self.shards[key][0], [key]) as file:
+            return file.get_tensor(key)  # type: ignore[no-any-return]
