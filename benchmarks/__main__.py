@@ -9,7 +9,7 @@ from benchmarks import report, steps
 from benchmarks.workloads import WORKLOADS
 
 BACKENDS = ["tensorflow", "jax", "torch", "numpy"]
-OTHERS = ["parts", "recipes", "native", "recompute", "published", "sizes", "data", "workers", "startup", "files"]
+OTHERS = ["parts", "recipes", "native", "recompute", "published", "hub", "sizes", "data", "workers", "startup", "files"]
 
 
 def main():

@@ -16,6 +16,7 @@ from nnwrap.interchange import safetensors_files
 hub = LazyModule("huggingface_hub", "pretrained")
 
 MOST_TEXT_BYTES = 2**27
+_SECONDS = 20  # to wait for the Hub
 _WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
 Files = Mapping[str, str]  # the text of each by its name
 
@@ -39,25 +40,33 @@ class Source:
         self.folder = next((path for path in (beside / name, Path(name).expanduser()) if os.path.isdir(path)), None)
         self.folder = self.folder and self.folder.absolute()
 
-    def _downloaded(self, file: str) -> Path | None:
+    @cached_property
+    def _listing(self) -> set[str] | None:
+        """The files on the Hub, or None if that cannot be reached and its cache must do."""
         if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", self.name) or os.path.exists(self.name):
             raise FileError("there is no such folder, and it is not a name such as 'google-bert/bert-base-uncased'")
         try:
-            path = Path(hub.hf_hub_download(self.name, file, revision=self.revision))
-        except hub.errors.EntryNotFoundError as error:
-            if file != "config.json" and (
-                not isinstance(error, hub.errors.LocalEntryNotFoundError) or self._lacks(file)
-            ):
+            info = hub.model_info(self.name, revision=self.revision, timeout=_SECONDS)
+        except Exception as error:  # its HTTP client's errors have no base of their own
+            if isinstance(hub.try_to_load_from_cache(self.name, "config.json", revision=self.revision), str):
                 return None
-            raise FileError(f"cannot download {file}: {str(error).strip().splitlines()[-1]}") from None
-        except (OSError, ValueError, hub.errors.HfHubHTTPError) as error:
             raise FileError(f"there is no such folder, and the Hub does not give it: {error}") from None
-        self.revision = path.parents[file.count("/")].name
-        return path
+        return {file.rfilename for file in info.siblings}
 
-    def _lacks(self, file: str) -> bool:
-        """Whether the cache knows that there is no such file. Failing to reach one must not pass for that."""
-        return hub.try_to_load_from_cache(self.name, file, revision=self.revision) is not None
+    def _downloaded(self, file: str) -> Path | None:
+        if self._listing is None:
+            path = hub.try_to_load_from_cache(self.name, file, revision=self.revision)
+        elif file not in self._listing:
+            return None
+        else:
+            try:
+                path = hub.hf_hub_download(self.name, file, revision=self.revision)
+            except Exception as error:
+                raise FileError(f"cannot download {file}: {error}") from None
+        if not isinstance(path, str):
+            return None
+        self.revision = Path(path).parents[file.count("/")].name
+        return Path(path)
 
     def path(self, file: str) -> Path | None:
         """Where one of its files lies on this machine, if it has that one."""

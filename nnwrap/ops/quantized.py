@@ -34,8 +34,8 @@ def _in_floats(x: Tensor, matrix: Tensor, scale: Tensor, transposed: bool, round
     return INT8_WEIGHT_PRODUCT(x, matrix, transposed=transposed, exact=rounds_inputs) * scale
 
 
-# (rows, in) floats times an (in, out) matrix of int8, or the transpose of one. Unless it is `exact`, as it must be where
-# its result is rounded again, a backend may work in bfloat16.
+# (rows, in) floats times an (in, out) matrix of int8, or the transpose of one. Unless it is `exact`, as it must be
+# where its result is rounded again, a backend may keep only 8 bits of each float.
 INT8_WEIGHT_PRODUCT = Op("int8_weight_product", _spec, decompose=_as_floats)
 # The same in float32, times each output's scale. With `rounds_inputs` each row is first rounded to FULL_RANGE steps,
 # and the matrix must keep to HALF_RANGE.

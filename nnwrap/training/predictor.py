@@ -39,7 +39,7 @@ class Predictor:
 
     def predict(self, x: object, outputs: object, batch_size: int | None) -> Any:
         """The model's output, or those that `outputs` names, for all the rows or batches of `x`."""
-        is_usual = type(x) is np.ndarray and outputs is None
+        is_usual = type(x) is np.ndarray and outputs is None and not self.model_io.defaults
         if is_usual and batch_size is None and self._usual and x.shape in self._usual.whole:  # type: ignore[attr-defined]
             return self._usual.once(x)  # type: ignore[arg-type]
         if self.processor and (items := self.processor.items(x)):

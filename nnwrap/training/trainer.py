@@ -129,7 +129,7 @@ class Trainer:
         """Take one step on one batch, and return its loss before the step."""
         form, columns = None, None
         try:
-            if type(x) is np.ndarray and type(y) is np.ndarray and sample_weight is None:
+            if type(x) is np.ndarray and type(y) is np.ndarray and sample_weight is None and not self.model_io.defaults:
                 form = y.ndim, y.shape[1:], y.dtype, x.shape[:1] == y.shape[:1]
                 if function := self._for_arrays.get(form):
                     return float(function.run((x, y))[0])

@@ -144,3 +144,5 @@ def test_a_new_head_in_python(tmp_path, rng):
     before = net.evaluate(texts, y)["loss"]
     net.fit(texts, y, epochs=10, verbose=False)
     assert net.evaluate(texts, y)["loss"] < before
+    ids = inputs["input_ids"]
+    assert np.array_equal(net.predict(ids), net.predict(ids)) and net.train_step(ids, y) != net.train_step(ids, y)

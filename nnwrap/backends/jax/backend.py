@@ -18,6 +18,7 @@ from nnwrap.backends.xla.backend import XlaBackend
 from nnwrap.compiler import Block, Program
 from nnwrap.core.dtypes import Array, to_numpy
 from nnwrap.ops.base import SUM
+from nnwrap.ops.quantized import INT8_PRODUCT
 from nnwrap.ops.reductions import MAX, MIN
 
 
@@ -74,9 +75,9 @@ class JaxBackend(XlaBackend[jax.Array]):
         if self.gpu is not None:
             return {"xla_gpu_enable_triton_gemm": program.work() >= tuning.TRITON_WORK}
         reduced = [step.inputs[0].size or 0 for step in program.block.steps if step.op in (SUM, MAX, MIN)]
-        return cpu_options(
-            program.work() >= tuning.YNN_PRODUCT_WORK, max(reduced, default=0) >= tuning.YNN_REDUCTION_SIZE
-        )
+        in_integers = any(step.op is INT8_PRODUCT for step in program.block.steps)  # which XLA has no kernel for
+        products = in_integers or program.work() >= tuning.YNN_PRODUCT_WORK
+        return cpu_options(products, max(reduced, default=0) >= tuning.YNN_REDUCTION_SIZE)
 
     def compile(self, function: Kernel, program: Program, shapes: Sequence[tuple[int, ...]]) -> Runner:
         """Compile ahead of time, so that a call has nothing to look up."""

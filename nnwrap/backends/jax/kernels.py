@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 
 from nnwrap.backends.kernels import Factory, Kernel, direct, slices
-from nnwrap.backends.xla.kernels import xla_convolution, xla_int8_product, xla_product
+from nnwrap.backends.xla.kernels import xla_convolution, xla_int8_product, xla_int8_weight_product, xla_product
 from nnwrap.compiler import Step
 from nnwrap.core.dtypes import to_numpy
 from nnwrap.ops.shapes import Padding
@@ -24,7 +24,9 @@ def _precision(step: Step) -> lax.Precision:
 
 
 def _matmul(step: Step) -> Kernel:
-    product = partial(jnp.matmul, precision=_precision(step))
+    # On a CPU every precision is float32's, but naming the highest makes a vector's product five times as slow.
+    by_vector = step.backend.gpu is None and 1 in step.outputs[0].shape[-2:]
+    product = partial(jnp.matmul, precision=lax.Precision.DEFAULT if by_vector else _precision(step))
     return xla_product(step, product, jnp.transpose, lax.optimization_barrier)
 
 
@@ -103,7 +105,8 @@ KERNELS: dict[str, Factory] = {
     "rfft": direct(lambda x: _parts(jnp.fft.rfft(x))),
     "irfft": lambda step, n: lambda *parts: jnp.fft.irfft(lax.complex(*parts), n),
     "matmul": _matmul,
-    "int8_product": xla_int8_product(partial(lax.dot, preferred_element_type="int32"), jnp.astype, jnp.transpose),
+    "int8_product": xla_int8_product(partial(lax.dot, preferred_element_type="int32"), jnp.astype),
+    "int8_weight_product": xla_int8_weight_product(jnp.sum, jnp.astype, jnp.reshape),
     "conv": xla_convolution(_conv),
     "conv_input": xla_convolution(lambda step, **a: lambda g, w: _adjoint(lambda x: _conv(step, **a)(x, w), step, g)),
     "conv_filter": xla_convolution(lambda step, **a: lambda x, g: _adjoint(lambda w: _conv(step, **a)(x, w), step, g)),

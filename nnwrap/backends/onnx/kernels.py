@@ -1,5 +1,6 @@
 """The table of ONNX kernels. Each takes the graph, the node, its inputs and its attrs, and adds ONNX nodes."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 
@@ -12,6 +13,8 @@ from nnwrap.graph.dims import product
 from nnwrap.ops.loops import SCAN
 
 Kernel = Callable[..., Value | list[Value]]
+
+INT8_BLOCK, RUNTIME_DOMAIN = 32, "com.microsoft"
 
 
 def _direct(op_type: str, dtype: str | None = None) -> Kernel:
@@ -53,6 +56,16 @@ def _int8_product(g: Graph, node: Node, x: Value, matrix: Value, transposed: boo
     rows = g.op("QuantizeLinear", x, 1.0, zero, dtype="uint8")
     matrix = g.op("Transpose", matrix) if transposed else matrix
     return g.op("MatMulInteger", rows, matrix, zero, dtype="int32")
+
+
+def _int8_weight_product(g: Graph, node: Node, x: Value, matrix: Value, transposed: bool, exact: bool) -> Value:
+    """ONNX Runtime's own op, which no export holds. It rounds the rows to 8 bits in blocks that each have a scale."""
+    inner, columns = node.inputs[0].shape[1], node.outputs[0].shape[1]
+    block = math.gcd(inner, 2 * INT8_BLOCK)
+    unsigned = ((matrix if transposed else g.op("Transpose", matrix)).cast("int32") + 128).cast("uint8")
+    blocks, scales = g.op("Reshape", unsigned, [columns, -1, block]), np.ones((columns, inner // block), np.float32)
+    sizes = {"K": inner, "N": columns, "bits": 8, "block_size": block, "accuracy_level": 4}
+    return g.op("MatMulNBits", x, blocks, g.constant(scales), domain=RUNTIME_DOMAIN, **sizes)
 
 
 def _fft(g: Graph, node: Node, *parts: Value) -> list[Value]:
@@ -102,6 +115,7 @@ KERNELS: dict[str, Kernel] = {
     "argsort": reductions.argsort,
     "matmul": reductions.matmul,
     "int8_product": _int8_product,
+    "int8_weight_product": _int8_weight_product,
     "cumsum": reductions.cumsum,
     "take": lambda g, node, x, index, axis: g.op("Gather", x, index, dtype=x.dtype, axis=axis),
     "put": lambda g, node, x, index, rows: g.op("ScatterND", x, g.op("Unsqueeze", index, [-1]), rows),
@@ -129,8 +143,9 @@ _ANY_DTYPE: tuple[str, ...] = (
     "take",
     "logical_and",
     "logical_or",
+    "int8_product",
+    "int8_weight_product",
 )
-_ANY_DTYPE += ("int8_product",)
 _WIDER = {"bool": "int32", "uint8": "int32", "int8": "int32", "int16": "int32", "bfloat16": "float32"}
 
 
@@ -147,6 +162,8 @@ def has_kernel(node: Node) -> bool:
 
     False for a composite op where runtimes lack it, as in float64, or are inexact; it is then decomposed.
     """
+    if node.op.name == "int8_weight_product":
+        return not node.attrs["exact"] and not node.inputs[0].shape[1] % INT8_BLOCK
     if node.op.name == "normalize":
         last = node.inputs[0].n_dim - 1
         if node.attrs["axes"] != (last,) or node.attrs["axis"] != last:

@@ -12,14 +12,14 @@ from nnwrap.backends.base import Backend, Runner, State
 from nnwrap.backends.kernels import Rewrite
 from nnwrap.backends.numpy.kernels import evaluate
 from nnwrap.backends.onnx.graph import Graph, Value
-from nnwrap.backends.onnx.kernels import has_kernel
+from nnwrap.backends.onnx.kernels import INT8_BLOCK, RUNTIME_DOMAIN, has_kernel
 from nnwrap.backends.onnx.writer import Writer
 from nnwrap.backends.quantized import in_integers
 from nnwrap.compiler import Program
 from nnwrap.core.dtypes import Array, to_numpy
 from nnwrap.core.extras import optional
 from nnwrap.errors import BackendError
-from nnwrap.graph import Dim, Node, Op, Variable
+from nnwrap.graph import Dim, Node, Op, Tensor, Variable
 from nnwrap.graph.dims import Binding
 from nnwrap.ops.quantized import QUANTIZED_PRODUCT
 
@@ -29,6 +29,11 @@ _FATAL_ONLY = 4  # its errors are raised, and need not be logged too
 
 def _passed_as(dtype: str) -> str:
     return "float32" if dtype == "bfloat16" else dtype  # which its Python interface cannot take or give
+
+
+def _quantized(node: Node, _: object) -> Sequence[Tensor] | None:
+    has_own_kernel = not node.attrs["rounds_inputs"] and not node.inputs[0].shape[1] % INT8_BLOCK
+    return None if has_own_kernel else in_integers(node)
 
 
 class _Session:
@@ -66,6 +71,7 @@ class _Session:
 
     def _opened(self, g: Graph, graph: object) -> onnxruntime.InferenceSession:
         model, options = g.model(graph), onnxruntime.SessionOptions()  # type: ignore[arg-type]
+        model.opset_import.add(domain=RUNTIME_DOMAIN, version=1)
         options.log_severity_level = _FATAL_ONLY
         self._beside = {}  # kept, since the runtime may read them in place
         for name, array in ((name, array) for name, array in g.arrays.items() if name in g.read):
@@ -91,7 +97,7 @@ class OnnxRuntimeBackend(Backend[Array]):
     name, eager, trains, opens_every_size = "onnxruntime", False, False, True
     longest_sum = math.inf  # its kernels add long sums in float64
     bytes_per_step = 20_000
-    rewrites: ClassVar[dict[Op, Rewrite]] = {QUANTIZED_PRODUCT: in_integers}
+    rewrites: ClassVar[dict[Op, Rewrite]] = {QUANTIZED_PRODUCT: _quantized}
     evaluate = staticmethod(evaluate)
 
     def __init__(self, device: str | None, precision: str) -> None:

@@ -9,7 +9,7 @@ from tensorflow.compiler.tf2xla.python import xla
 
 from nnwrap.backends.kernels import Factory, Kernel, direct, slices, window_cells
 from nnwrap.backends.tensorflow import tuning
-from nnwrap.backends.xla.kernels import xla_convolution, xla_int8_product, xla_product
+from nnwrap.backends.xla.kernels import xla_convolution, xla_int8_product, xla_int8_weight_product, xla_product
 from nnwrap.compiler import Step
 from nnwrap.core.dtypes import FLOATS
 from nnwrap.ops.shapes import Padding
@@ -195,7 +195,8 @@ KERNELS: dict[str, Factory] = {
     "rfft": direct(lambda x: _parts(tf.signal.rfft(x))),
     "irfft": lambda step, n: lambda *parts: tf.signal.irfft(tf.complex(*parts), [n]),
     "matmul": _matmul,
-    "int8_product": xla_int8_product(partial(tf.matmul, output_type=tf.int32), tf.cast, tf.transpose),
+    "int8_product": xla_int8_product(partial(tf.matmul, output_type=tf.int32), tf.cast),
+    "int8_weight_product": xla_int8_weight_product(tf.reduce_sum, tf.cast, tf.reshape),
     "softmax": direct(tf.nn.softmax),
     "log_softmax": direct(tf.nn.log_softmax),
     "conv": xla_convolution(_conv),

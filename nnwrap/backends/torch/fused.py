@@ -10,6 +10,7 @@ from nnwrap.backends.private import entry_point
 from nnwrap.backends.torch import tuning
 from nnwrap.compiler import Step
 from nnwrap.compiler.schedule import work
+from nnwrap.graph import Variable
 from nnwrap.ops.checks import SMALL_TENSOR
 from nnwrap.ops.shapes import TRANSPOSE
 
@@ -32,12 +33,26 @@ def _integer_matmul(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
     return total
 
 
+def _is_bound_by_reading(step: Step) -> bool:
+    (rows, inner), weight = step.inputs[0].shape, step.inputs[1]
+    is_thin = rows <= tuning.FEW_ROWS and not inner % 2 and (weight.size or 0) >= tuning.FEW_ROWS_WEIGHT_SIZE
+    return is_thin and step.backend.gpu is None and isinstance(weight, Variable) and weight.dtype == "float32"
+
+
+def _in_halves(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
+    """A batch of two products, in which each thread reads its half of the weight in order."""
+    halves = torch.bmm(x.unflatten(1, (2, -1)).transpose(0, 1), weight.unflatten(0, (2, -1))).sum(0)
+    return halves if bias is None else halves.add_(bias)
+
+
 def _matmul(step: Step) -> Kernel:
     a, y = step.inputs[0], step.outputs[0]
     if y.dtype == "int64" and step.backend.gpu is not None:
         return _integer_matmul
     if y.n_dim > 2:
         return torch.matmul  # type: ignore[no-any-return]
+    if _is_bound_by_reading(step):
+        return _in_halves
     wide = min(*a.shape, *y.shape) > tuning.ONEDNN_THINNEST_SIDE
     repays = work(step) >= tuning.ONEDNN_PRODUCT_WORK or (step.inputs[1].size or 0) >= tuning.ONEDNN_WEIGHT_SIZE
     large = tuning.ONEDNN_PRODUCTS and y.dtype == "float32" and wide and repays

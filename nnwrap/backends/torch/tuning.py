@@ -12,6 +12,9 @@ ONEDNN_PRODUCTS = torch.backends.cpu.get_cpu_capability() != "AVX2"
 ONEDNN_PRODUCT_WORK, ONEDNN_WEIGHT_SIZE = 2**21, 2**17
 ONEDNN_THINNEST_SIDE = 4
 
+# With so few rows and so many weights, a product waits for memory, and two halves of it are a fifth faster.
+FEW_ROWS, FEW_ROWS_WEIGHT_SIZE = 4, 2**18
+
 # The product of two int8 matrices is fast only with VNNI. Without, it takes 30 times as long as one of floats.
 INT8_PRODUCTS = bool(getattr(torch.cpu, "_is_vnni_supported", bool)())
 # Up to this many rows, the kernel that reads int8 weights as they are beats casting them first.

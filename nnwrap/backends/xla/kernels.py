@@ -1,5 +1,6 @@
 """Steering XLA away from its slow CPU kernels."""
 
+import math
 from collections.abc import Sequence
 
 from nnwrap.backends.kernels import Factory, Kernel
@@ -18,7 +19,11 @@ def xla_product(step: Step, product: Kernel, swapped: Kernel, barrier: Kernel) -
     """`product`, with XLA kept from folding a transpose of its first operand in: the CPU kernel for that is slow."""
     a, b, y = (x.size or 0 for x in (*step.inputs, *step.outputs))
     large = step.inputs[0].shape[-1] >= tuning.TRANSPOSED_PRODUCT_INNER and work(step) >= tuning.TRANSPOSED_PRODUCT_WORK
-    if step.backend.gpu is not None or step.inputs[0].op is not TRANSPOSE or not large:
+    if step.backend.gpu is not None:
+        return product
+    if step.outputs[0].shape[:-1] == (1,) and step.inputs[1].op is TRANSPOSE and b >= tuning.ONE_ROW_WEIGHT_SIZE:
+        return lambda a, b: swapped(barrier(product(swapped(b), barrier(swapped(a)))))
+    if step.inputs[0].op is not TRANSPOSE or not large:
         return product
     if a > b + y and step.outputs[0].n_dim == 2:  # transposing the other two is less work
         return lambda a, b: swapped(barrier(product(barrier(swapped(b)), swapped(a))))
@@ -36,18 +41,28 @@ def xla_convolution(factory: Factory) -> Factory:
     return unless_depthwise
 
 
-def xla_int8_product(dot: Kernel, cast: Kernel, swapped: Kernel) -> Factory:
-    """The factory for INT8_PRODUCT, given the `dot` of int8 matrices in int32. A transposed matrix is left as it is."""
+def xla_int8_product(dot: Kernel, cast: Kernel) -> Factory:
+    """The factory for INT8_PRODUCT, given the `dot` of int8 matrices in int32."""
+    return lambda step, **_: lambda x, matrix: cast(dot(cast(x, "int8"), matrix), "float32")
 
-    def factory(step: Step, transposed: bool, levels: int) -> Kernel:
-        if transposed:
-            return lambda x, matrix: cast(swapped(dot(matrix, swapped(cast(x, "int8")))), "float32")
-        return lambda x, matrix: cast(dot(cast(x, "int8"), matrix), "float32")
+
+def xla_int8_weight_product(total: Kernel, cast: Kernel, reshape: Kernel) -> Factory:
+    """For a few rows and a transposed matrix, XLA fuses the cast into a sum, and never holds the matrix as floats."""
+
+    def factory(step: Step, transposed: bool, exact: bool) -> Kernel | None:
+        if not transposed or typical(step.inputs[0].dims[0]) > tuning.INT8_SUMMED_ROWS:
+            return None
+        n = math.gcd(step.inputs[0].shape[1], tuning.FUSED_SUM_LENGTH)
+        return lambda x, matrix: total(
+            total(reshape(x[:, None] * cast(matrix, "float32"), (*step.outputs[0].shape, x.shape[1] // n, n)), -1), -1
+        )
 
     return factory
 
 
 def int8_rewrite(node: Node, backend: Device) -> Sequence[Tensor] | None:
     """XLA's integer kernel is a little faster than floats, so two passes pay only while reading the matrix decides."""
+    if node.attrs["transposed"]:  # which that kernel does not take
+        return None
     few = typical(node.inputs[0].dims[0]) <= tuning.INT8_TWO_PASS_ROWS
     return in_integers(node) if backend.gpu is None and (few or node.attrs["rounds_inputs"]) else None

@@ -10,6 +10,9 @@ WRITES_AT_ONCE = 6
 TRANSPOSED_PRODUCT_INNER = 128
 TRANSPOSED_PRODUCT_WORK = 2**22
 
+# Values in a matrix from which one row's product with its transpose must be kept from copying it.
+ONE_ROW_WEIGHT_SIZE = 2**15
+
 # With strides and up to this many channels, the kernel for a convolution's input gradient is four times as slow.
 FEW_CHANNELS = 8
 
@@ -27,3 +30,9 @@ LARGEST_COPIED_MODEL = 2**29
 
 # Up to this many rows, two passes of int8 beat casting a quantized matrix to floats.
 INT8_TWO_PASS_ROWS = 128
+
+
+INT8_SUMMED_ROWS = 4  # and up to this many, so do plain sums of products
+
+
+FUSED_SUM_LENGTH = 32  # the terms of a longer sum are first stored
