@@ -14,15 +14,15 @@ def in_integers(node: Node, _: object = None) -> Sequence[Tensor]:
     x, matrix, scale = node.inputs
     levels = FULL_RANGE if node.attrs["rounds_inputs"] else HALF_RANGE
 
-    def product(whole: Tensor) -> Tensor:
-        return INT8_PRODUCT(whole, matrix, transposed=node.attrs["transposed"], levels=levels)
+    def product(rows: Tensor) -> Tensor:
+        return INT8_PRODUCT(rows, matrix, transposed=node.attrs["transposed"], levels=levels)
 
     steps = row_steps(x, levels)
-    whole = ops.round(fine := x / steps)
+    fine = x * (1 / steps)
     if node.attrs["rounds_inputs"]:
-        return [product(whole) * scale * steps]
+        return [product(fine) * scale * steps]
     # What rounding took away is a second row, which makes 13 bits. The matrix is still read only once.
-    both = product(ops.concat([whole, ops.round((fine - whole) * (2 * HALF_RANGE))], 0))
+    both = product(ops.concat([fine, (fine - ops.round(fine)) * (2 * HALF_RANGE)], 0))
     return [(both[: x.dims[0]] + both[x.dims[0] :] * (0.5 / HALF_RANGE)) * scale * steps]
 
 

@@ -30,7 +30,7 @@ def _as_floats(x: Tensor, matrix: Tensor, transposed: bool, exact: bool) -> Tens
 def _in_floats(x: Tensor, matrix: Tensor, scale: Tensor, transposed: bool, rounds_inputs: bool) -> Tensor:
     if rounds_inputs:  # the gradient passes as if nothing were rounded
         steps = row_steps(x, FULL_RANGE)
-        x = x + base.stop_gradient(round(x / steps) * steps - x)
+        x = x + base.stop_gradient(round(x * (1 / steps)) * steps - x)
     return INT8_WEIGHT_PRODUCT(x, matrix, transposed=transposed, exact=rounds_inputs) * scale
 
 
@@ -40,5 +40,5 @@ INT8_WEIGHT_PRODUCT = Op("int8_weight_product", _spec, decompose=_as_floats)
 # The same in float32, times each output's scale. With `rounds_inputs` each row is first rounded to FULL_RANGE steps,
 # and the matrix must keep to HALF_RANGE.
 QUANTIZED_PRODUCT = Op("quantized_product", _spec, decompose=_in_floats)
-# The same where the floats are whole numbers up to `levels` and one side keeps to HALF_RANGE, summed in int32.
+# The first, with the floats rounded to whole numbers up to `levels`, summed in int32. One side keeps to HALF_RANGE.
 INT8_PRODUCT = Op("int8_product", _spec, internal=True)

@@ -65,7 +65,8 @@ def extreme(op_type: str, g: Graph, node: Node, x: Value, axes: tuple[int, ...],
     y = g.op(op_type, x, axes, keepdims=int(keep))
     if x.dtype not in dtypes.FLOATS:
         return y
-    return g.op("Sub", y, g.op("Min", g.op("ReduceSum", g.op("Abs", x), axes, keepdims=int(keep)), 0))
+    magnitudes = x if getattr(node.inputs[0].op, "name", None) == "abs" else g.op("Abs", x)
+    return g.op("Sub", y, g.op("Min", g.op("ReduceSum", magnitudes, axes, keepdims=int(keep)), 0))
 
 
 def argmax(g: Graph, node: Node, x: Value, axis: int) -> Value:

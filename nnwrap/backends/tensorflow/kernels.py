@@ -16,8 +16,12 @@ from nnwrap.ops.shapes import Padding
 from nnwrap.ops.windows import Pair
 
 
+def _barrier(x: tf.Tensor) -> tf.Tensor:
+    return xla.optimization_barrier(x)[0]
+
+
 def _matmul(step: Step) -> Kernel:
-    return xla_product(step, tf.matmul, tf.transpose, lambda x: xla.optimization_barrier(x)[0])
+    return xla_product(step, tf.matmul, tf.transpose, _barrier)
 
 
 def _conv_options(strides: Pair, padding: Padding, dilation: Pair, **_: object) -> dict[str, object]:
@@ -195,8 +199,8 @@ KERNELS: dict[str, Factory] = {
     "rfft": direct(lambda x: _parts(tf.signal.rfft(x))),
     "irfft": lambda step, n: lambda *parts: tf.signal.irfft(tf.complex(*parts), [n]),
     "matmul": _matmul,
-    "int8_product": xla_int8_product(partial(tf.matmul, output_type=tf.int32), tf.cast),
-    "int8_weight_product": xla_int8_weight_product(tf.reduce_sum, tf.cast, tf.reshape),
+    "int8_product": xla_int8_product(partial(tf.matmul, output_type=tf.int32), tf.cast, tf.round),
+    "int8_weight_product": xla_int8_weight_product(tf.reduce_sum, tf.cast, tf.reshape, _barrier),
     "softmax": direct(tf.nn.softmax),
     "log_softmax": direct(tf.nn.log_softmax),
     "conv": xla_convolution(_conv),

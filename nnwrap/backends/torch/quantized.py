@@ -22,7 +22,7 @@ def _in_integers(node: Node, backend: Device) -> Sequence[Tensor] | None:
 
 
 def _int8_product(step: Step, transposed: bool, levels: int) -> Kernel:
-    return lambda x, matrix: torch._int_mm(x.to(torch.int8), matrix.t() if transposed else matrix).float()
+    return lambda x, matrix: torch._int_mm(x.round().to(torch.int8), matrix.t() if transposed else matrix).float()
 
 
 def _int8_weight_product(step: Step, transposed: bool, exact: bool) -> Kernel | None:

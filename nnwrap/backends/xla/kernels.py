@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from nnwrap.backends.kernels import Factory, Kernel
 from nnwrap.backends.quantized import in_integers
@@ -41,21 +42,24 @@ def xla_convolution(factory: Factory) -> Factory:
     return unless_depthwise
 
 
-def xla_int8_product(dot: Kernel, cast: Kernel) -> Factory:
+def xla_int8_product(dot: Kernel, cast: Kernel, rounded: Kernel) -> Factory:
     """The factory for INT8_PRODUCT, given the `dot` of int8 matrices in int32."""
-    return lambda step, **_: lambda x, matrix: cast(dot(cast(x, "int8"), matrix), "float32")
+    return lambda step, **_: lambda x, matrix: cast(dot(cast(rounded(x), "int8"), matrix), "float32")
 
 
-def xla_int8_weight_product(total: Kernel, cast: Kernel, reshape: Kernel) -> Factory:
+def xla_int8_weight_product(total: Kernel, cast: Kernel, reshape: Kernel, barrier: Kernel) -> Factory:
     """For a few rows and a transposed matrix, XLA fuses the cast into a sum, and never holds the matrix as floats."""
 
     def factory(step: Step, transposed: bool, exact: bool) -> Kernel | None:
         if not transposed or typical(step.inputs[0].dims[0]) > tuning.INT8_SUMMED_ROWS:
             return None
-        n = math.gcd(step.inputs[0].shape[1], tuning.FUSED_SUM_LENGTH)
-        return lambda x, matrix: total(
-            total(reshape(x[:, None] * cast(matrix, "float32"), (*step.outputs[0].shape, x.shape[1] // n, n)), -1), -1
-        )
+        n = math.gcd(inner := step.inputs[0].shape[1], tuning.FUSED_SUM_LENGTH)
+
+        def product(x: Any, matrix: Any) -> Any:
+            terms = reshape(x[:, None] * cast(matrix, "float32"), (*step.outputs[0].shape, inner // n, n))
+            return total(barrier(total(terms, -1)), -1)
+
+        return product
 
     return factory
 
