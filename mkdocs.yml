@@ -28,6 +28,7 @@ nav:
       - migrating.md
   - Models:
       - yaml.md
+      - pretrained.md
       - recurrent.md
       - sizes.md
       - custom-layers.md

@@ -42,6 +42,11 @@ def model_file(tmp_path):
     return write
 
 
+def pytest_configure(config):
+    if config.option.markexpr != "download":
+        os.environ["HF_HUB_OFFLINE"] = "1"
+
+
 def pytest_collection_finish():
     """Building graphs triggers many collections, each of which would walk the frameworks' millions of objects."""
     gc.freeze()

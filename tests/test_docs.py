@@ -13,7 +13,10 @@ ROOT = Path(__file__).parent.parent
 PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```" in page.read_text()]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+MARKED = [pytest.param(page, marks=[pytest.mark.download] * (page.name == "pretrained.md")) for page in PAGES]
+
+
+@pytest.mark.parametrize("page", MARKED, ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)

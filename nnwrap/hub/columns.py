@@ -11,7 +11,7 @@ from nnwrap.graph import nested
 from nnwrap.hub.family import family_of
 from nnwrap.hub.images import ImageRecipe
 from nnwrap.hub.layer import read_files, source_of
-from nnwrap.hub.source import Files, parsed
+from nnwrap.hub.source import Files, about, parsed
 from nnwrap.hub.tokenizer import Tokenizer
 
 ARGUMENTS = ("name", "revision", "config", "input", "input_config")
@@ -36,7 +36,7 @@ def adapt_features(features: MutableMapping[str, Feature], layers: Sequence[Mapp
     """`layers` are the ARGUMENTS of each Pretrained layer. It takes the only column of its kind, or one it names."""
     adapted: dict[str, Feature] = {}
     for args in layers:
-        with located(where(args)), located(str(args.get("name"))):
+        with located(where(args)), about(str(args.get("name"))):
             files = read_files(source_of(args), args.get("config"))
             family = family_of(config := parsed(files, "config.json"))
             kind = Image if family.part("takes") == "images" else Text

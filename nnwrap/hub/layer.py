@@ -11,12 +11,12 @@ from typing import Any
 from nnwrap import ops
 from nnwrap.core import dtypes, settings
 from nnwrap.core.fields import Count, read, where
-from nnwrap.errors import ConfigError, FileError, ShapeError, listed, located
+from nnwrap.errors import ConfigError, FileError, ShapeError, listed
 from nnwrap.graph import Tensor, Variable, names
 from nnwrap.hub import sentences, structure, weights
 from nnwrap.hub.family import Family, family_of
 from nnwrap.hub.images import ImageRecipe
-from nnwrap.hub.source import Source, parsed
+from nnwrap.hub.source import Source, about, parsed
 from nnwrap.hub.tokenizer import Tokenizer, read_tokenizer_files
 from nnwrap.layers import Dense, Identity, Layer, MultiHeadAttention
 from nnwrap.layers.blocks import count_layers
@@ -74,7 +74,7 @@ class Pretrained(Layer):
         self.source = source_of(args)
         self._is_fresh = self.files is None
         if self._is_fresh:
-            with located(self.name):
+            with about(self.name):
                 self._expand()
         self._marks = {key: Identity(scope=key) for key in ("given", "mask", "types", "encoded", "hidden")}
 
@@ -96,7 +96,7 @@ class Pretrained(Layer):
     @cached_property
     def tokenizer(self) -> Tokenizer:
         """The publisher's tokenizer."""
-        with located(self.name):
+        with about(self.name):
             return Tokenizer(self.files or {}, self.options)
 
     @cached_property
@@ -205,7 +205,7 @@ class Pretrained(Layer):
         places = {v: place for v, place in self.places().items() if not v.name.startswith(new)}
         optional = {variable for variable in places if self.has_new_head and variable.name.startswith(inside)}
         if self._is_fresh:
-            with located(self.name):
+            with about(self.name):
                 self._check_checkpoint(places, optional)
         for variable, place in places.items():
             if variable.dtype in dtypes.FLOATS:

@@ -3,14 +3,15 @@
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from nnwrap.core.dtypes import Array
 from nnwrap.core.extras import LazyModule
-from nnwrap.errors import FileError, listed, located
+from nnwrap.errors import Error, FileError, listed, located
 from nnwrap.interchange import safetensors_files
 
 hub = LazyModule("huggingface_hub", "pretrained")
@@ -19,6 +20,17 @@ MOST_TEXT_BYTES = 2**27
 _SECONDS = 20  # to wait for the Hub
 _WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
 Files = Mapping[str, str]  # the text of each by its name
+
+
+@contextmanager
+def about(name: str) -> Iterator[None]:
+    """Say in any error which published model it concerns. A place in a family's file would be no help."""
+    try:
+        yield
+    except Error as error:
+        inner = f"{error.where}: " if error.where and not error.where.startswith(os.path.dirname(__file__)) else ""
+        error.args, error.where = (f"{name}: {inner}{error.args[0]}",), None
+        raise
 
 
 def parsed(files: Files, name: str, kind: type = dict) -> Any:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from nnwrap.core.dtypes import Array
-from nnwrap.errors import FileError, located
-from nnwrap.hub.source import Source
+from nnwrap.errors import FileError
+from nnwrap.hub.source import Source, about
 from nnwrap.initializers import Initializer, Shape
 
 _ENDINGS = {"filter": "weight", "scale": "weight", "offset": "bias", "mean": "running_mean", "var": "running_var"}
@@ -77,7 +77,7 @@ class _Published(Initializer):
     otherwise: Any  # the initializer of a new head's variable that the checkpoint lacks
 
     def draw(self, shape: Shape, rng: np.random.Generator) -> Array:
-        with located(self.source.name):
+        with about(self.source.name):
             if (key := stored_key(self.source, self.place.key, self.prefix)) is None:
                 if self.otherwise is None:
                     raise FileError(f"the checkpoint has no {self.place.key}")

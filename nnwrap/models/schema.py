@@ -84,7 +84,8 @@ def model_schema(train: type[registry.Component], data: type[registry.Component]
     nodes = _or_placeholder({"type": "array", "items": {"$ref": "#/$defs/node"}})
     shape = _or_placeholder(fields.schema(list[fields.Index | None]))
     dtype = _or_placeholder({"enum": list(dtypes.ALL)})
-    input_spec = _closed({"shape": shape, "dtype": dtype, "name": {}, "padding_id": {}}) | {"required": ["shape"]}
+    input_spec = _closed({"shape": shape, "dtype": dtype, "name": {}, "padding_id": {}, "default": {}})
+    input_spec |= {"required": ["shape"]}
     one_input = {"anyOf": [shape, input_spec, {"type": "object", "required": ["typename"]}]}
     inputs = {"anyOf": [one_input, {"type": "object", "additionalProperties": one_input}]}
     section = arguments(train)

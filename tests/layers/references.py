@@ -66,6 +66,11 @@ def same_average(x):
     return F.avg_pool2d(x, 3, 2, (0, 1), ceil_mode=True, count_include_pad=False)
 
 
+def image_tokens(x, p):
+    grid = F.interpolate(first(p["positions"][1:].reshape(1, 3, 2, 4)), x.shape[1:3], mode="bicubic")
+    return torch.cat([(p["class_token"] + p["positions"][0]).expand(len(x), 1, 4), (x + last(grid)).flatten(1, 2)], 1)
+
+
 def spectral_dense(x, p):
     weight = p["Dense/weight"].T
     return F.linear(x, weight / (p["Dense/weight_u"] @ weight @ p["Dense/weight_v"]), p["Dense/bias"])
@@ -91,6 +96,12 @@ REFERENCES = {
     "Embedding": lambda ids, p: F.embedding(ids, p["weight"].index_fill(0, torch.tensor(0), 0), padding_idx=0),
     "PositionEmbedding": lambda x, p: x + F.embedding(torch.arange(5), p["weight"]),
     "PositionEmbedding-sines": lambda x, p: x + sines(4, 5),
+    # With these sizes, distances up to 2 have a bucket each, and the rest share one.
+    "RelativePositionBias": lambda x, p: p["weight"][
+        torch.tensor([[min(abs(j - i), 3) + 4 * (j > i) for j in range(5)] for i in range(5)])
+    ].permute(2, 0, 1)[None],
+    "ImageTokens": image_tokens,
+    "LayerScale": lambda x, p: x * p["scale"],
     "MultiHeadAttention": lambda x, p: attention(x, x, p, 2, attn_mask=torch.ones(5, 5, dtype=bool).triu(1)),
     "MultiHeadAttention-cross": lambda x, memory, mask, p: attention(x, memory, p, 3, key_padding_mask=~mask),
     "Conv1D": lambda x, p: last(F.conv1d(F.pad(first(x), (4, 0)), filters(p), p["bias"], dilation=2, groups=2)),

@@ -20,6 +20,7 @@ from tests.layers.tools import apply, assert_matches_torch
 
 def test_every_layer_has_a_case_and_every_case_a_reference():
     built_in = {cls.__name__ for (kind, _), cls in nn.registry._built_in.items() if kind == "layer"}
+    built_in.remove("Pretrained")  # see tests/hub
     assert {name.partition("-")[0] for name in CASES} == built_in == set(L.__all__) - {"Layer"}
     assert REFERENCES.keys() == CASES.keys()
     for name, case in CASES.items():

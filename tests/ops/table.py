@@ -10,6 +10,7 @@ from nnwrap import ops
 from nnwrap.graph.tensor import OPS
 from nnwrap.ops import activations, adam, lstm, mode, random, recomputation, upsampling
 from nnwrap.ops.checks import in_range
+from nnwrap.ops.quantized import QUANTIZED_PRODUCT
 from tests.ops import references as ref
 from tests.ops.harness import Case
 
@@ -193,6 +194,18 @@ add("clip_grads_by_global_norm", lambda a, b: ops.clip_grads_by_global_norm([(a,
 add = rows("products")
 for shapes in ([(2, 3), (3, 4)], [(3,), (3,)], [(3,), (2, 3, 2)], [(2, 2, 3), (3, 2)], [(2, 1, 2, 3), (2, 3, 2)]):
     add(f"matmul {shapes}", None, np.matmul, *(real(*shape) for shape in shapes))
+INT8 = np.arange(-30, 30, dtype="int8").reshape(4, 15)
+for transposed, rounds in ((False, True), (True, False)):
+    add(
+        f"quantized_product {transposed}",
+        lambda x, matrix, scale, t=transposed, r=rounds: QUANTIZED_PRODUCT(
+            ops.cast(x, "float32"), matrix, ops.cast(scale, "float32"), transposed=t, rounds_inputs=r
+        ),
+        lambda x, matrix, scale: (x @ INT8.astype(int) * scale).astype("float32"),
+        [[127, -3, 50, 0], [-254, 2, 8, 100]],  # whole numbers of each row's step
+        INT8.T if transposed else INT8,
+        np.arange(15),
+    )
 add("matmul integers", None, np.matmul, [[[2**40, 1], [2, -3]]], [[3, 1], [1, 5]])
 add("dot", None, np.dot, real(2, 3), real(2, 3, 2))
 add("dot scalar", None, np.dot, real(), real(2))

@@ -16,12 +16,12 @@ from nnwrap.ops.shapes import Padding
 from nnwrap.ops.windows import Pair
 
 
-def _barrier(x: tf.Tensor) -> tf.Tensor:
+def _held(x: tf.Tensor) -> tf.Tensor:
     return xla.optimization_barrier(x)[0]
 
 
 def _matmul(step: Step) -> Kernel:
-    return xla_product(step, tf.matmul, tf.transpose, _barrier)
+    return xla_product(step, tf.matmul, tf.transpose, _held)
 
 
 def _conv_options(strides: Pair, padding: Padding, dilation: Pair, **_: object) -> dict[str, object]:
@@ -200,7 +200,7 @@ KERNELS: dict[str, Factory] = {
     "irfft": lambda step, n: lambda *parts: tf.signal.irfft(tf.complex(*parts), [n]),
     "matmul": _matmul,
     "int8_product": xla_int8_product(partial(tf.matmul, output_type=tf.int32), tf.cast, tf.round),
-    "int8_weight_product": xla_int8_weight_product(tf.reduce_sum, tf.cast, tf.reshape, _barrier),
+    "int8_weight_product": xla_int8_weight_product(tf.reduce_sum, tf.cast, tf.reshape, _held),
     "softmax": direct(tf.nn.softmax),
     "log_softmax": direct(tf.nn.log_softmax),
     "conv": xla_convolution(_conv),
