@@ -34,7 +34,8 @@ def _check(args: argparse.Namespace) -> None:
         return common.print_json(described | {"data": report} if net else described)
     if net:
         tables.print_report(report, "windows" if net.tables.encoding.section.window else "rows")
-    print("\n\n".join(f"{key}\n{table.as_text(model)}".strip() for key, model in nested.paths(models).items()))
+    trained = net.get_parameters_to_train() if net else None
+    print("\n\n".join(f"{key}\n{table.as_text(model, trained)}".strip() for key, model in nested.paths(models).items()))
 
 
 def _schema(args: argparse.Namespace) -> None:

@@ -54,10 +54,12 @@ def _generate(args: argparse.Namespace) -> None:
 
 
 def _quantize(args: argparse.Namespace) -> None:
-    """Save a model with its matrices in int8, at about a quarter of the size. No framework is needed."""
+    """Save a model with its matrices in int8, at about a quarter of the size. Any adapter is merged first."""
     if not is_saved(args.out):
         raise ConfigError(f"quantize writes an .h5 file. Pass that to `nnwrap export` to get {args.out}.")
     net = _network(args.model, "numpy")
+    if net.options.lora:
+        net.merge_lora()
     net.quantize("int8", args.weights or None, args.rounds_inputs)
     net.save(args.out, optimizer=False)
     common.note(f"saved {args.out} ({Path(args.out).stat().st_size / 1e6:,.1f} MB)")

@@ -163,7 +163,7 @@ class Generator:
         """See `Network.generate`."""
         layers = published_layers(self.model)
         layer = layers[0] if len(layers) == 1 else None
-        if layer and self.processor and layer.output is self.model.output and layer.head_name != "lm":
+        if layer and self.processor and not layer.scope and layer.head_name != "lm":
             raise ConfigError(f"{layer.name} has no head that predicts the next token, so it cannot generate")
         rules = rules_of(layer, options)
         prompts = Prompts(given, self._wiring, layer, self.processor, rules)

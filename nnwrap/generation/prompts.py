@@ -34,7 +34,7 @@ def _spoken_opening(config: Mapping[str, Any], options: Generation) -> list[list
     opening, languages = [], {name.strip("<|>"): i for name, i in (config.get("lang_to_id") or {}).items()}
     if languages:
         if options.language and options.language.lower() not in languages:
-            raise ConfigError(f"the language {options.language!r} is not a known code. {suggest('en', languages)}")
+            raise ConfigError(f"the language {options.language!r} is not a known code. Give one such as en, de or zh.")
         opening.append([languages[options.language.lower()]] if options.language else list(languages.values()))
         opening.append([config["task_to_id"]["translate" if options.translate else "transcribe"]])
     elif options.language not in (None, "en") or options.translate:
@@ -87,6 +87,7 @@ class Prompts:
     ) -> None:
         self.wiring, self.layer, self.processor, self.rules = wiring, layer, processor, rules
         self.is_text = self.is_single = False
+        given = [given] if isinstance(given, Mapping) and "role" in given else given
         if isinstance(given, Mapping):
             self.rows = self._from_inputs(given)
         elif processor and processor.kind == "audio":

@@ -14,6 +14,7 @@ from nnwrap.hub.layer import read_files, source_of
 from nnwrap.hub.source import Files, about, parsed
 from nnwrap.hub.tokenizer import Tokenizer
 
+_USUAL_LENGTH = 512  # for a model whose positions have no end, as T5's
 ARGUMENTS = ("name", "revision", "config", "input", "input_config")
 
 
@@ -28,7 +29,8 @@ def _adapted(feature: Feature, files: Files, options: Mapping[str, Any]) -> Feat
     if feature.tokenizer is not None:
         return feature
     tokenizer = Tokenizer(files, options)
-    max_length = min(feature.max_length, tokenizer.max_length or feature.max_length)
+    limit = tokenizer.max_length or (feature.max_length if feature.has_own_length else _USUAL_LENGTH)
+    max_length = min(limit, feature.max_length if feature.has_own_length else 2**20)
     return Text.from_arguments(feature.args | {"tokenizer": tokenizer.definition, "max_length": max_length})
 
 

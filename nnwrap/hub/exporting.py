@@ -12,6 +12,7 @@ from nnwrap.errors import ConfigError
 from nnwrap.hub import sentences
 from nnwrap.hub.family import model_type_of
 from nnwrap.hub.layer import SENTENCES, Pretrained
+from nnwrap.hub.source import Files, parsed
 from nnwrap.hub.weights import Place
 from nnwrap.interchange.safetensors_files import check_inside
 
@@ -34,6 +35,19 @@ def _config(layer: Pretrained, labels: Sequence[str] | None, dtype: str) -> str:
     return json.dumps(config, indent=2)
 
 
+def _with_padding(layer: Pretrained, files: Files) -> dict[str, str]:
+    """A decoder finds each text's end by its padding token, so one that has none pads with its end token."""
+    config, settings = parsed(files, "config.json"), parsed(files, "tokenizer_config.json")
+    end = config.get("eos_token_id")
+    if config.get("pad_token_id") is not None or not isinstance(end, int) or "tokenizer.json" not in files:
+        return {}
+    words = {token["id"]: token["content"] for token in layer.tokenizer.definition.get("added_tokens") or ()}
+    return {
+        "config.json": json.dumps(config | {"pad_token_id": end}, indent=2),
+        "tokenizer_config.json": json.dumps(settings | {"pad_token": words.get(end)}, indent=2),
+    }
+
+
 def export(layer: Pretrained, arrays: Mapping[str, Array], folder: Path, labels: Sequence[str] | None) -> None:
     """Write a new folder, whole or not at all. The arrays of other layers go into a file of their own, as they are."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
@@ -44,6 +58,8 @@ def export(layer: Pretrained, arrays: Mapping[str, Array], folder: Path, labels:
         pieces.setdefault(place.key.removeprefix(prefix), []).append((place, rest.pop(variable.name)))
     stored = {key: own[0][0].stored([array for _, array in own]) for key, own in pieces.items()}
     files = dict(layer.files or {}) | {"config.json": _config(layer, labels, next(iter(stored.values())).dtype.name)}
+    if layer.head_name == "classifier" and "lm" in layer.family.heads:
+        files |= _with_padding(layer, files)
     if layer.head_name != SENTENCES:
         files.pop(sentences.MODULES, None)
     save = optional("safetensors.numpy", "pretrained").save_file

@@ -52,7 +52,7 @@ class Pretrained(Layer):
     """A published model with its weights, from a `name` on the Hugging Face Hub or a folder.
 
     With `head: false` it gives its last hidden states, or those of its encoder. `head` may also name another head, such
-    as `classifier`, whose last layer is new and has `n_labels` outputs. `config` changes the publisher's config; None
+    as `classifier`; with `n_labels`, its last layer is new and untrained. `config` changes the publisher's config; None
     removes a key. The hidden states are always named `hidden` in its scope.
 
     The other arguments are filled in from the publisher's files, so that a saved model needs no download.
@@ -112,7 +112,7 @@ class Pretrained(Layer):
     @property
     def has_new_head(self) -> bool:
         """Whether some of its head's weights may not be the publisher's."""
-        return isinstance(self.head, str) or self.n_labels is not None
+        return self.n_labels is not None or self.head == "question_answering"
 
     @property
     def labels(self) -> list[str] | None:
@@ -189,7 +189,8 @@ class Pretrained(Layer):
         for variable, place in places.items():
             used.add(key := weights.stored_key(self.source, place.key, self.prefix))
             if key is None and variable not in optional:
-                raise FileError(f"the checkpoint has no {place.key}, which its config and head call for")
+                hint = ". For a new classifier, give n_labels." * (variable in self.head_variables())
+                raise FileError(f"the checkpoint has no {place.key}, which its config and head call for{hint}")
             if key is not None and shards[key][1] != (shape := place.stored_shape(variable.shape)):
                 raise FileError(f"{key} has the shape {shards[key][1]}, but its config calls for {shape}")
         parts = {place.key.removeprefix(self.prefix).partition(".")[0] for place in places.values()}

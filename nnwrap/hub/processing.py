@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,12 @@ from nnwrap.hub.audio import AudioRecipe
 from nnwrap.hub.images import ImageRecipe
 from nnwrap.hub.layer import Pretrained
 from nnwrap.hub.source import parsed
+from nnwrap.layers import Rescale
 from nnwrap.models import Graph, Model
 from nnwrap.storage.threads import parallel_map
 
 _MAIN_INPUTS = {"text": "input_ids", "images": "pixel_values", "audio": "input_features"}
+_MOST_CHANNELS = 8
 _BATCH_TOKENS, _BATCH_ROWS = 2048, 32  # of texts, and of images or sounds
 
 
@@ -36,7 +39,9 @@ def whole_model(layer: Pretrained) -> Graph:
         inputs["pixel_values"] = Input((None, options["num_channels"], None, None), "pixel_values")
     if layer.decoder_layers:
         inputs["decoder_input_ids"] = Input((inputs["x"].dims[0], None), "decoder_input_ids", "int64")
-    return Graph({x.name: x for x in inputs.values()}, layer(**inputs))
+    y = layer(**inputs)
+    y = Rescale(dtype="float32")(y) if "16" in y.dtype else y  # which NumPy can save
+    return Graph({x.name: x for x in inputs.values()}, y)
 
 
 def published_layers(model: Model) -> list[Pretrained]:
@@ -83,13 +88,35 @@ class Processor:
         if isinstance(x, str) or self.kind == "text":
             return isinstance(x, str)
         if isinstance(x, np.ndarray):
-            return x.ndim == 1 and x.dtype.kind == "f" if self.kind == "audio" else x.ndim == 3 and x.dtype == np.uint8
+            return (
+                x.ndim == 1 and x.dtype.kind in "fiu" if self.kind == "audio" else x.ndim == 3 and x.dtype == np.uint8
+            )
         return isinstance(x, os.PathLike) or hasattr(x, "getexif")
+
+    def _check_whole(self, x: Any) -> None:
+        if isinstance(x, list | tuple) and not x:
+            raise FeedError("the data has no rows")
+        if self.kind == "text" and isinstance(x, tuple) and len(x) == 2 and all(isinstance(text, str) for text in x):
+            raise FeedError("two texts in a tuple may be a pair or two rows. Write [(a, b)] or [a, b].")
+        if hasattr(x, "columns") and any(isinstance(cell, str) for cell in np.ravel(x[:1])):
+            raise FeedError("give one column of the frame, or for pairs of texts list(zip(first, second))")
+        if self.kind == "audio" and isinstance(x, np.ndarray) and x.ndim == 2 and x.shape[1] <= _MOST_CHANNELS:
+            raise FeedError(f"a sound of shape {x.shape} has several channels. Pass x.mean(1), or the file.")
+
+    def gathered(self, x: Any) -> Any:
+        """An iterator of texts, images or sounds, or of lists of them, as one list. Anything else stays."""
+        if not isinstance(x, Iterator) or not (first := list(islice(x, 1))):
+            return x
+        if isinstance(first[0], list) and first[0] and self.is_one(first[0][0]):
+            return [item for batch in chain(first, x) for item in batch]
+        is_pair = isinstance(first[0], tuple) and all(isinstance(text, str) for text in first[0])
+        return [*first, *x] if is_pair or self.is_one(first[0]) else chain(first, x)
 
     def items(self, x: Any) -> list[Any] | None:
         """The texts, images or sounds in `x`, or None if it is the model's own arrays."""
         if self.is_one(x):
             return [x]
+        self._check_whole(x)
         is_series = hasattr(x, "to_list") or (isinstance(x, np.ndarray) and x.dtype.kind in "OUT")
         is_stack = isinstance(x, np.ndarray) and x.ndim > 1 and len(x) and self.is_one(x[0])
         if not (isinstance(x, list | tuple) or is_series or is_stack):

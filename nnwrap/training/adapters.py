@@ -1,13 +1,16 @@
 """An adapter's file: what LoRA has trained, with a checksum of each variable of the base that it was trained on."""
 
 import json
+import os
 from collections.abc import Mapping
+
+import h5py
 
 from nnwrap import storage
 from nnwrap.core.fields import read_item
 from nnwrap.errors import ConfigError, FileError, listed
 from nnwrap.graph import Variable
-from nnwrap.storage.contents import checksum
+from nnwrap.storage.contents import FilePath, checksum
 from nnwrap.training import checkpoint, reforming
 from nnwrap.training.options import Lora
 from nnwrap.training.state import TrainState
@@ -19,15 +22,18 @@ def _checksums(state: TrainState, variables: set[Variable]) -> dict[str, str]:
     return {v.name: checksum(state.session.get_values([v])[v.name]) for v in state.variables if v in variables}
 
 
-def contents_of(state: TrainState) -> storage.Contents:
-    """The adapter of a state that has one."""
+def write(state: TrainState, path: FilePath) -> None:
+    """Save the adapter of a state that has one. It never takes the place of a whole model."""
+    if os.path.isfile(path) and h5py.is_hdf5(path) and BASE not in storage.read_metadata(path)["state"]:
+        raise FileError(f"{path} holds a whole model, which an adapter alone would not replace. Choose another name.")
     if state.options.lora is None:
         raise ConfigError("this network has no adapter. Give it one with the option `lora`.")
     base = reforming.frozen_by(state.model, state.options.lora) & (
         state.frozen | {v for v in state.variables if not v.trainable}
     )
     arrays = state.session.get_values([variable for variable in state.variables if variable not in base])
-    return storage.Contents(arrays, {}, checkpoint.definition(state), {BASE: _checksums(state, base)})
+    facts = {BASE: _checksums(state, base)}
+    storage.write_file(path, storage.Contents(arrays, {}, checkpoint.definition(state), facts))
 
 
 def lora_of(contents: storage.Contents) -> Lora:

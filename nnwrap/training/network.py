@@ -191,6 +191,7 @@ class Network:
         twin.train_state.take_over(old, {variable.name for variable in old.frozen - base})
         twin.trainer.configure(options)
         reforming.move_values(self.model, self.session, twin.model, twin.session)
+        self.session.close()
         vars(self).update(vars(twin))
 
     def merge_lora(self) -> None:
@@ -205,11 +206,12 @@ class Network:
         """Hold the matrices of Dense, Embedding and attention layers, or those that `weights` match, as int8.
 
         With `rounds_inputs`, each row that a matrix multiplies is rounded to 8 bits too, which is faster for batches.
-        That is the default unless the model has causal attention. Any adapter is merged first.
+        That is the default unless the model has causal attention. What LoRA trains stays apart, in floats.
         """
         read(dtype, Literal["int8"], "the dtype to quantize to")
-        forms = reforming.in_int8(self.model, weights, read(rounds_inputs, bool | None, "rounds_inputs"))
-        self._reform(forms, self.options.replaced({"lora": None}))
+        kept = self.get_parameters_to_train() if self.options.lora else []
+        forms = reforming.in_int8(self.model, weights, read(rounds_inputs, bool | None, "rounds_inputs"), kept)
+        self._reform(forms, self.options)
 
     def _forget_functions(self) -> None:
         self.predictor.forget_functions()
@@ -439,7 +441,7 @@ class Network:
     def save_adapter(self, path: FilePath) -> None:
         """Write only what LoRA trains, with a checksum of its base."""
         if not self.rank:
-            storage.write_file(path, adapters.contents_of(self.train_state))
+            adapters.write(self.train_state, path)
 
     def load_adapter(self, path: FilePath) -> None:
         """Take the adapter in a file. One that was trained on another base is refused."""

@@ -42,7 +42,7 @@ class Predictor:
         is_usual = type(x) is np.ndarray and outputs is None and not self.model_io.defaults
         if is_usual and batch_size is None and self._usual and x.shape in self._usual.whole:  # type: ignore[attr-defined]
             return self._usual.once(x)  # type: ignore[arg-type]
-        if self.processor and (items := self.processor.items(x)):
+        if self.processor and (items := self.processor.items(x := self.processor.gathered(x))):
             results = self._predict_items(self.processor, items, outputs, batch_size)
             return nested.like(results[0], [y[0] if self.processor.is_one(x) else y for y in results[1]])
         if self.tables.takes(x):
@@ -62,6 +62,10 @@ class Predictor:
         self, processor: Processor, items: list[Any], outputs: object, batch_size: int | None
     ) -> tuple[object, list[Any]]:
         """The output tensors, and the rows of each. Those with a value for each token are lists, without padding."""
+        if processor.layer.decoder_layers and outputs != "encoded":
+            raise FeedError(
+                "this model has a decoder. Call `generate`, or load it with head=False for its encoder alone."
+            )
         found: dict[int, list[Array]] = {}
         for rows, inputs in processor.batches(items):
             function = self._function(columns := self._columns(inputs), outputs)

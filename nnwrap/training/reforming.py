@@ -1,6 +1,6 @@
 """Changing how a model holds its weights: adding and merging LoRA, and quantizing. Each gives a new model."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -104,21 +104,21 @@ def without_lora(model: Model) -> Forms:
     return {name: WeightForm(form.int8) for name, form in model.weight_forms.items() if form.int8}
 
 
-def in_int8(model: Model, patterns: Any, rounds_inputs: bool | None) -> Forms:
-    """The forms in which the matrices of Dense, Embedding and attention layers are int8, and any adapter is merged."""
-    slots, forms = list(_slots(model)), dict(without_lora(model))
+def in_int8(model: Model, patterns: Any, rounds_inputs: bool | None, kept: Iterable[Variable]) -> Forms:
+    """The forms in which the matrices of Dense, Embedding and attention layers are int8. Any adapter stays."""
+    slots, forms = list(_slots(model)), dict(model.weight_forms)
     if rounds_inputs is None:  # a decoder's activations have outliers, beside which one step for a row is too coarse
         rounds_inputs = not any(isinstance(node, MultiHeadAttention) and node.causal for node, _ in slots)
-    chosen = set(list_variables(patterns, within=model.get_parameters_to_serialize()))
+    chosen = set(list_variables(patterns, within=model.get_parameters_to_serialize())) - set(kept)
     tables = {variable for node, variable in slots if isinstance(node, Embedding)}
     multiplied = {variable for node, variable in slots if isinstance(node, Dense | MultiHeadAttention)}
     for node, variable in slots:
         if variable in chosen & (tables | multiplied) and variable.n_dim == 2 and variable.dtype in dtypes.FLOATS:
             by_rows = isinstance(node, Embedding) or getattr(node, "transposed", False)
-            forms.setdefault(
-                variable.name, WeightForm(Int8(0 if by_rows else 1, rounds_inputs and variable in multiplied))
-            )
-    if not any(variable.name in forms for variable in chosen):
+            int8 = Int8(0 if by_rows else 1, rounds_inputs and variable in multiplied)
+            before = forms.get(variable.name, WeightForm())
+            forms[variable.name] = WeightForm(before.int8 or int8, before.lora)
+    if not any(forms[variable.name].int8 for variable in chosen if variable.name in forms):
         raise ConfigError(
             "there is nothing to quantize: that takes the matrices of Dense, Embedding and attention layers"
         )
@@ -133,7 +133,7 @@ def move_values(model: Model, session: Session, new: Model, new_session: Session
     for name in model.weight_forms.keys() | new.weight_forms.keys():
         before, after = (each.weight_forms.get(name, WeightForm()) for each in (model, new))
         if (before.lora and not after.lora) or (after.int8 and not before.int8):
-            weight = whole_weight(session, old, name, before)
+            weight = whole_weight(session, old, name, None if after.lora else before)
             arrays = (
                 dict(zip((name, name + SCALE), after.int8.quantized(weight), strict=True))
                 if after.int8

@@ -16,7 +16,7 @@ from nnwrap.data import predicting, review
 from nnwrap.data.columns import Columns
 from nnwrap.data.encoded import EncodedRows, EncodedWindows
 from nnwrap.data.encoding import Encoding
-from nnwrap.data.features import Image
+from nnwrap.data.features import Image, Text
 from nnwrap.data.features.feature import Form
 from nnwrap.data.naming import folded
 from nnwrap.data.parsed import ParsedTable, Request
@@ -102,6 +102,8 @@ class TableFeed:
     def _reader(self, x: object, inputs: Collection[str]) -> Reader:
         encoding = self.encoding
         features = {name: kind for name, kind in encoding.features.items() if encoding.input_of(name) in inputs}
+        if isinstance(x, str) and not os.path.exists(x) and [type(kind) for kind in features.values()] == [Text]:
+            raise FeedError(f"there is no file {x!r:.80}. If that is a text to predict from, put it in a list.")
         if not is_table(x):
             if len(features) > 1:
                 raise FeedError(f"this network takes several columns ({listed(features)}), so give a dict of them")

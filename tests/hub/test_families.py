@@ -162,6 +162,12 @@ def test_what_would_change_a_result_is_refused_by_name(tmp_path):
     net = nn.pretrained(tmp_path, "numpy")
     with pytest.raises(FeedError, match="text 1 has 52 tokens"):
         net.predict(["a", "a " * 50])
+    for given, message in [(("a", "good"), "a pair or two rows"), ([], "no rows"), (["a", None], "row 1")]:
+        with pytest.raises(FeedError, match=message):
+            net.predict(given)
+    assert [len(y) for y in net.predict(text for text in ("a", "a film"))] == [3, 4]
+    with pytest.raises(FileError, match="give n_labels"):
+        nn.pretrained(tmp_path, "numpy", head="classifier")
     with pytest.raises(ConfigError, match="cannot generate"):
         net.generate("a")
     (tmp_path / "model.safetensors").rename(tmp_path / "pytorch_model.bin")

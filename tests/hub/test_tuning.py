@@ -75,6 +75,13 @@ def test_lora_learns_a_csv_and_exports_for_transformers(tmp_path, model_file, rn
     close(nn.pretrained(paths["base"], "numpy", adapter=paths["adapter.h5"]).predict(texts), net.predict(texts))
     with pytest.raises(FileError, match="another base"):
         nn.pretrained(paths["folder"], "numpy", adapter=paths["adapter.h5"])
+    with pytest.raises(FileError, match="whole model"):
+        net.save_adapter(paths["net.h5"])
+    assert net.encoding.features["review"].max_length == 40
+    exact = net.predict(texts)
+    net.quantize("int8", rounds_inputs=False)
+    assert {variable.name for variable in net.get_parameters_to_train()} == trained
+    close(net.predict(texts), exact, 0.1)
     with pytest.raises(FileError, match="adapter without its base"):
         nn.load(paths["adapter.h5"])
 

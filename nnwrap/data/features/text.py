@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Annotated, Any
 
@@ -40,6 +40,10 @@ class Text(Feature):
     fixed_length: bool = False
     vocabulary: list[str] | None = None
     tokenizer: str | dict[str, Any] | None = None
+
+    def _assign(self, args: Mapping[str, object]) -> None:
+        super()._assign(args)
+        self.has_own_length = "max_length" in args
 
     def setup(self) -> None:
         """Start with nothing seen."""
