@@ -78,6 +78,9 @@ def graphs(names, layouts, dtype):
     return results, feeds
 
 
+INT8_KERNELS = ("int8_product", "int8_weight_product")  # see test_quantized.py
+
+
 def choices(layout):
     rng = np.random.default_rng(1)
     while True:
@@ -109,7 +112,7 @@ def test_the_cases_reach_every_fused_kernel(backend, monkeypatch):
     results, feeds = graphs(CASES, choices("transposed"), "float32")
     nn.Session(backend).function(list(feeds), results).run(list(feeds.values()))
     primitives = {name for name, op in OPS.items() if not op.decompose}
-    assert open_backend(backend).kernels.keys() - primitives - {"copy"} <= reached
+    assert open_backend(backend).kernels.keys() - primitives - {"copy", *INT8_KERNELS} <= reached
 
 
 def test_the_gradient_of_a_sum_of_gelus(backend):

@@ -129,13 +129,17 @@ def test_images_of_any_mode_come_upright(tmp_path, rng):
     }
     for name, (image, expected) in cases.items():
         image.save(tmp_path / name, **({"exif": exif} if name == "a.png" else {}))
-        np.testing.assert_array_equal(decoding.decoded(tmp_path / name, 6, 8, 3, "crop"), expected, name)
+        np.testing.assert_array_equal(
+            decoding.decoded(tmp_path / name, (6, 8, 3), "crop", None, "bilinear"), expected, name
+        )
     ramp = np.broadcast_to(np.arange(0, 256, 2, dtype=np.uint8), (64, 128))
     Image.fromarray(np.rot90(ramp)).save(tmp_path / "g.jpg", exif=exif, quality=95)
     np.testing.assert_allclose(
-        decoding.decoded(tmp_path / "g.jpg", 8, 8, 1, "crop")[4, :, 0], np.arange(71, 192, 16), atol=3
+        decoding.decoded(tmp_path / "g.jpg", (8, 8, 1), "crop", None, "bilinear")[4, :, 0],
+        np.arange(71, 192, 16),
+        atol=3,
     )
-    assert not decoding.decoded(tmp_path / "g.jpg", 8, 8, 1, "pad")[:2].any()
+    assert not decoding.decoded(tmp_path / "g.jpg", (8, 8, 1), "pad", None, "bilinear")[:2].any()
 
 
 @pytest.fixture

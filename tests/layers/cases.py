@@ -53,7 +53,6 @@ CASES = {
     "Embedding": _of(L.Embedding, IDS, 7, 5, padding_index=0),
     "PositionEmbedding": _of(L.PositionEmbedding, SEQUENCES, 8),
     "PositionEmbedding-sines": _of(L.PositionEmbedding, (None, 4, 5), 8, learned=False),
-    "RelativePositionBias": _of(L.RelativePositionBias, SEQUENCES, 2, 8, 4),
     "ImageTokens": _of(L.ImageTokens, IMAGES, (3, 2)),
     "LayerScale": _of(L.LayerScale, SEQUENCES),
     "MultiHeadAttention": _of(L.MultiHeadAttention, SEQUENCES, 2, causal=True),

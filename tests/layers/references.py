@@ -96,10 +96,6 @@ REFERENCES = {
     "Embedding": lambda ids, p: F.embedding(ids, p["weight"].index_fill(0, torch.tensor(0), 0), padding_idx=0),
     "PositionEmbedding": lambda x, p: x + F.embedding(torch.arange(5), p["weight"]),
     "PositionEmbedding-sines": lambda x, p: x + sines(4, 5),
-    # With these sizes, distances up to 2 have a bucket each, and the rest share one.
-    "RelativePositionBias": lambda x, p: p["weight"][
-        torch.tensor([[min(abs(j - i), 3) + 4 * (j > i) for j in range(5)] for i in range(5)])
-    ].permute(2, 0, 1)[None],
     "ImageTokens": image_tokens,
     "LayerScale": lambda x, p: x * p["scale"],
     "MultiHeadAttention": lambda x, p: attention(x, x, p, 2, attn_mask=torch.ones(5, 5, dtype=bool).triu(1)),

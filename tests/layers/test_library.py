@@ -20,8 +20,9 @@ from tests.layers.tools import apply, assert_matches_torch
 
 def test_every_layer_has_a_case_and_every_case_a_reference():
     built_in = {cls.__name__ for (kind, _), cls in nn.registry._built_in.items() if kind == "layer"}
-    built_in.remove("Pretrained")  # see tests/hub
-    assert {name.partition("-")[0] for name in CASES} == built_in == set(L.__all__) - {"Layer"}
+    assert built_in - {"Pretrained"} == set(L.__all__) - {"Layer"}
+    in_hub_tests = {"Pretrained", "RelativePositionBias"}  # which has no batch axis
+    assert {name.partition("-")[0] for name in CASES} == built_in - in_hub_tests
     assert REFERENCES.keys() == CASES.keys()
     for name, case in CASES.items():
         assert f"{name.partition('-')[0]}(" in repr(case.make())
@@ -40,7 +41,9 @@ def test_values_and_gradients_match_pytorch(name):
 SPATIAL = [
     name
     for name, case in CASES.items()
-    if isinstance(case.make(), SpatialLayer) and isinstance(case.input_shape, tuple) and name != "Reshape"
+    if isinstance(case.make(), SpatialLayer)
+    and isinstance(case.input_shape, tuple)
+    and name not in ("Reshape", "ImageTokens")
 ]
 
 

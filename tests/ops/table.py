@@ -202,7 +202,7 @@ for transposed, rounds in ((False, True), (True, False)):
             ops.cast(x, "float32"), matrix, ops.cast(scale, "float32"), transposed=t, rounds_inputs=r
         ),
         lambda x, matrix, scale: (x @ INT8.astype(int) * scale).astype("float32"),
-        [[127, -3, 50, 0], [-254, 2, 8, 100]],  # whole numbers of each row's step
+        [[(top := 127 if rounds else 63), -3, 50, 0], [-2 * top, 2, 8, 100]],  # whole numbers of each row's step
         INT8.T if transposed else INT8,
         np.arange(15),
     )

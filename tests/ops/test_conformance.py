@@ -95,9 +95,10 @@ def test_every_declared_op_and_kernel_is_reached_by_a_case(backend):
         lowered |= {step.op.name for step in program.block.steps}
         written |= {node.op.name for node in ordered(outputs)}
     folded = {"arange"}  # at these sizes; the tests of random draws run its kernel
+    folded |= {"int8_product", "int8_weight_product"}  # which need variables: see tests/backends/test_quantized.py
     assert sorted(set(target.kernels) - lowered - folded) == [], "no case runs these kernels"
     if backend == "numpy":
-        elsewhere = {"all_reduce"}  # only between worker processes
+        elsewhere = {"all_reduce", "int8_weight_product"}  # between worker processes, and within quantized_product
         assert sorted(set(OPS) - written - lowered - elsewhere) == [], "add a row to tests/ops/table.py"
 
 
