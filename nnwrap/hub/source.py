@@ -107,6 +107,8 @@ class Source:
             names = [_WEIGHTS]
         elif index := self.path(_INDEX):
             names = list(dict.fromkeys(safetensors_files.weight_map(index).values()))
+        elif self.folder is None and self._listing is None:
+            raise FileError("the Hub cannot be reached, and its cache on this machine lacks the weights")
         else:
             raise FileError(
                 f"it has no {_WEIGHTS}. Pickled weights, such as pytorch_model.bin, can run code and are never opened. "

@@ -1,5 +1,8 @@
 """One published checkpoint of each family, and each kind of head, against transformers. `make test-downloads`."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 import PIL.Image
 import pytest
@@ -7,9 +10,11 @@ import torch
 from sklearn.datasets import load_sample_images
 
 import nnwrap as nn
+from nnwrap.cli import main
 from tests.hub.checkpoints import reference
 
 pytestmark = pytest.mark.download
+RUNNERS = [*nn.settings.BACKENDS, "onnxruntime"]
 TEXTS = ["Ada Lovelace wrote the first program in London, in 1843.", "Çà et là!", "translate English to German: Hello"]
 PASSAGE = (
     "The river rises in the hills to the north of the town and flows south through farmland for about sixty miles. "
@@ -109,6 +114,7 @@ def test_whisper(backend):
     assert [[i for i in row if i != 50257] for row in found] == [row[:8] for row in expected]
 
 
+@pytest.mark.parametrize("backend", RUNNERS)
 def test_int8_keeps_embeddings(backend):
     name, texts = "sentence-transformers/all-MiniLM-L6-v2", TEXTS + PASSAGE.split(". ")
     net = nn.pretrained(name, backend)
@@ -120,6 +126,7 @@ def test_int8_keeps_embeddings(backend):
     assert cosine >= 0.99
 
 
+@pytest.mark.parametrize("backend", RUNNERS)
 def test_int8_keeps_perplexity(backend):
     net = nn.pretrained("HuggingFaceTB/SmolLM2-135M-Instruct", backend, cost="SoftmaxCrossEntropy")
     ids = np.array([net.tokenizer.encode(PASSAGE)])
@@ -127,3 +134,32 @@ def test_int8_keeps_perplexity(backend):
     net.quantize("int8")
     print(f"perplexity ratio: {(ratio := np.exp(net.evaluate(ids[:, :-1], ids[:, 1:])['loss'] - exact)):.4f}")
     assert ratio < 1.03
+
+
+def accuracy_of_example(name, train, test, capsys):
+    """From its YAML file and two commands."""
+    model, out = Path(__file__).parents[2] / "examples" / name / "pretrained.yaml", train.with_name("net.h5")
+    assert not main(["train", str(model), "--data", str(train), "--out", str(out), "--backend", "torch", "--seed", "0"])
+    capsys.readouterr()
+    assert not main(["evaluate", str(out), "--data", str(test), "--backend", "torch", "--json"])
+    accuracy = json.loads(capsys.readouterr().out)["accuracy"]
+    print(f"{name}: accuracy {accuracy:.1%}")
+    return accuracy
+
+
+def test_distilbert_with_lora_learns_a_csv(tmp_path, capsys):
+    from examples.text.run import write_tables
+
+    for name, rows in zip(("train", "test"), write_tables(tmp_path), strict=True):
+        rows.to_csv(tmp_path / f"{name}.csv", index=False)
+    assert accuracy_of_example("text", tmp_path / "train.csv", tmp_path / "test.csv", capsys) > 0.5
+
+
+def test_resnet_learns_a_folder(tmp_path, capsys):
+    from examples.image_folder.run import NAMES, mnist_data, write_images
+
+    images, digits = mnist_data()
+    is_test = np.arange(len(digits)) % 5 == 0
+    for name, rows in (("train", ~is_test), ("test", is_test)):
+        write_images(tmp_path / name, images[rows], NAMES[digits[rows]])
+    assert accuracy_of_example("image_folder", tmp_path / "train", tmp_path / "test", capsys) > 0.9
