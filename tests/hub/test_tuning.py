@@ -153,3 +153,24 @@ def test_a_new_head_in_python(tmp_path, rng):
     assert net.evaluate(texts, y)["loss"] < before
     ids = inputs["input_ids"]
     assert np.array_equal(net.predict(ids), net.predict(ids)) and net.train_step(ids, y) != net.train_step(ids, y)
+
+
+def test_half_precision_weights_give_float32_results(tmp_path, rng):
+    model, ids = publish(tmp_path, "LlamaForCausalLM"), rng.integers(3, 60, (2, 5))
+    net = nn.pretrained(tmp_path, "torch", dtype="bfloat16")
+    assert net.get_parameters()["tokens/weight"].dtype.name == "bfloat16" and net.predict(ids).dtype == np.float32
+    close(net.predict(ids), reference(model, {"input_ids": ids}), 0.05)
+    assert net.generate(ids[0], max_new_tokens=1) == [net.predict(ids)[0, -1].argmax()]
+
+
+def test_an_exported_decoder_classifier_can_be_padded(tmp_path):
+    import transformers
+
+    publish(tmp_path / "base", "GPT2LMHeadModel", pad_token_id=None)
+    words = {"a": 0, "b": 1, "<|endoftext|>": 2, "\u0120": 3}
+    transformers.GPT2Tokenizer(vocab=words, merges=[]).save_pretrained(tmp_path / "base")
+    net, texts = nn.pretrained(tmp_path / "base", "numpy", head="classifier", n_labels=3), ["b", "ab ba"]
+    net.export_pretrained(tmp_path / "out")
+    inputs = transformers.AutoTokenizer.from_pretrained(tmp_path / "out")(texts, padding=True)
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(tmp_path / "out")
+    close(net.predict(texts), reference(model, inputs))
