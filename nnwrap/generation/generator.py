@@ -25,6 +25,7 @@ from nnwrap.hub.processing import Processor, published_layers
 from nnwrap.layers import PositionEmbedding
 from nnwrap.layers.decoding import NeedsWholeSequenceError
 from nnwrap.models import Model
+from nnwrap.node.record import all_calls
 from nnwrap.session import Session
 
 USUAL_NEW_TOKENS = 256
@@ -71,10 +72,8 @@ class Generator:
     @cached_property
     def _longest(self) -> int | None:
         """The most tokens that the model has positions for."""
-        calls, ids = list(self.model.calls), self._wiring.inputs[self._wiring.tokens]
-        for call in calls:
-            calls += call.children
-        own = [call for call in calls if isinstance(call.node, PositionEmbedding)]
+        ids = self._wiring.inputs[self._wiring.tokens]
+        own = [call for call in all_calls(self.model.calls) if isinstance(call.node, PositionEmbedding)]
         limits = [call.node.args["max_length"] for call in own if call.output.dims[-2] == ids.dims[1]]
         limits += [layer.options.get("max_position_embeddings") for layer in published_layers(self.model)]
         return min(filter(None, [*limits, ids.shape[1]]), default=None)

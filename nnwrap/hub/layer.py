@@ -22,6 +22,7 @@ from nnwrap.layers import Dense, Identity, Layer, MultiHeadAttention
 from nnwrap.layers.blocks import count_layers
 from nnwrap.layers.layer import as_mask
 from nnwrap.node import ModelNode
+from nnwrap.node.record import all_calls
 from nnwrap.node.wiring import chain
 
 SENTENCES = "sentence_embedding"
@@ -155,9 +156,7 @@ class Pretrained(Layer):
 
     def _owners(self) -> Iterator[tuple[ModelNode, Variable]]:
         """Each variable of the layers inside, with the one that made it."""
-        calls = list(self._current().children if self.build_record.current else self.build_record.calls[0].children)
-        for call in calls:
-            calls += call.children
+        for call in all_calls((self.build_record.current or self.build_record.calls[0]).children):
             record = call.node.build_record
             made = (x for slot, x in record.slots.items() if slot not in record.given)
             yield from ((call.node, x) for x in made if isinstance(x, Variable))

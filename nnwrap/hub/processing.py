@@ -17,6 +17,7 @@ from nnwrap.hub.layer import Pretrained
 from nnwrap.hub.source import parsed
 from nnwrap.layers import Rescale
 from nnwrap.models import Graph, Model
+from nnwrap.node.record import all_calls
 from nnwrap.storage.threads import parallel_map
 
 _MAIN_INPUTS = {"text": "input_ids", "images": "pixel_values", "audio": "input_features"}
@@ -46,10 +47,7 @@ def whole_model(layer: Pretrained) -> Graph:
 
 def published_layers(model: Model) -> list[Pretrained]:
     """The Pretrained layers of a model, inside its blocks too."""
-    calls = list(model.calls)
-    for call in calls:
-        calls += [] if isinstance(call.node, Pretrained) else call.children
-    return list(dict.fromkeys(call.node for call in calls if isinstance(call.node, Pretrained)))
+    return list(dict.fromkeys(call.node for call in all_calls(model.calls) if isinstance(call.node, Pretrained)))
 
 
 def padded(rows: Sequence[Sequence[int]], fill: int) -> Array:

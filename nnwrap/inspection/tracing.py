@@ -12,6 +12,7 @@ from nnwrap.graph import Tensor, nested
 from nnwrap.graph.walk import ordered
 from nnwrap.inspection.values import Values
 from nnwrap.models import Model
+from nnwrap.node.record import all_calls
 from nnwrap.ops.mode import Frozen
 from nnwrap.session import Session
 
@@ -19,9 +20,7 @@ from nnwrap.session import Session
 @contextmanager
 def as_if_first(model: Model) -> Iterator[None]:
     """Calls made inside draw what the model's own do, and are forgotten afterwards."""
-    namespace, calls = model.namespace, list(model.calls)
-    for call in calls:
-        calls += call.children
+    namespace, calls = model.namespace, all_calls(model.calls)
     lengths = {call.node.build_record: len(call.node.build_record.calls) for call in calls}
     tables: list[Any] = [*namespace.stores.values(), namespace.calls, namespace.sites]
     copies, counts = [dict(table) for table in tables], namespace.counts

@@ -7,8 +7,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-import numpy as np
-
 from nnwrap import ops
 from nnwrap.core import dtypes
 from nnwrap.graph import Dim, Input, Operation, Size, Tensor, Variable, names
@@ -36,7 +34,6 @@ class Decoding:
         self.real = Input((rows, None), dtype="bool")
         self.variables: list[Variable] = []
         self.updates: list[Operation] = []
-        self.longest = np.inf  # the most positions that the model has a place for
         self._handled: list[range] = []
         self._masks: dict[Tensor, Tensor] = {}
 
@@ -50,9 +47,9 @@ class Decoding:
             _current.reset(token)
 
     @contextmanager
-    def in_charge(self, longest: float = np.inf) -> Iterator[None]:
+    def in_charge(self) -> Iterator[None]:
         """The ops that a layer makes inside may mix positions, since it has taken the cache into account."""
-        start, self.longest = next(serials), min(self.longest, longest)
+        start = next(serials)
         yield
         self._handled.append(range(start, next(serials)))
 

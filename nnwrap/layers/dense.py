@@ -131,7 +131,7 @@ class PositionEmbedding(Layer):
             angle = ops.arange(self.max_length, dtype="float64")[:, None] * speed
             table = ops.cast(ops.where(ops.equal(column % 2, 0), ops.sin(angle), ops.cos(angle)), x.dtype)
         if decoding := decoding_along(time):
-            with decoding.in_charge(longest=self.max_length):
+            with decoding.in_charge():
                 return x + rows_of(table, ops.minimum(decoding.positions, self.max_length - 1))
         return x + _FIRST_POSITIONS(table, time=time)
 

@@ -15,6 +15,7 @@ from nnwrap.models.pure import Applied, applied
 from nnwrap.models.weight_forms import WeightForm
 from nnwrap.node import Call, ModelNode
 from nnwrap.node.node import arrays_as_tensors, standing_in
+from nnwrap.node.record import all_calls
 from nnwrap.node.wiring import chain
 from nnwrap.ops import base, mode
 from nnwrap.ops.base import Operand
@@ -60,10 +61,9 @@ class Model:
 
     def __getitem__(self, scope: str) -> Any:
         """The layer, cost or optimizer with that scope, in full or within the model's. It may be inside a block."""
-        found, calls = dict[str, ModelNode](), list(self.calls)
-        for call in calls:
+        found: dict[str, ModelNode] = {}
+        for call in all_calls(self.calls):
             found.setdefault(call.node.full_scope, call.node)
-            calls += call.children
         for name in (name for name in (names.join(self.scope, scope), scope) if name in found):
             return found[name]
         raise KeyError(f"there is no layer with the scope {scope!r}. {suggest(scope, found)}")

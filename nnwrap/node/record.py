@@ -1,6 +1,6 @@
 """What a node learns as it is built: its scope, its variables and its calls."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -39,6 +39,14 @@ class Call[NodeT: Recorded]:
     children: list["Call[NodeT]"] = field(default_factory=list)
     losses: list[Tensor] = field(default_factory=list)
     updates: list[Operation] = field(default_factory=list)
+
+
+def all_calls[NodeT: Recorded](calls: Iterable[Call[NodeT]]) -> list[Call[NodeT]]:
+    """These calls and all those inside them, outermost first."""
+    found = list(calls)
+    for call in found:
+        found += call.children
+    return found
 
 
 @dataclass(eq=False)

@@ -69,7 +69,7 @@ class Predictor:
         found: dict[int, list[Array]] = {}
         for rows, inputs in processor.batches(items):
             function = self._function(columns := self._columns(inputs), outputs)
-            arrays = nested.leaves(function(columns, read(batch_size, Count | None, "batch_size")))
+            arrays = nested.leaves(self.run(columns, outputs, batch_size))
             tensors = nested.leaves(function.outputs)
             by_token = ["attention_mask" in inputs and y.n_dim > 1 and y.shape[1] is None for y in tensors]
             for i, row in enumerate(rows):

@@ -74,7 +74,8 @@ def frozen_by(model: Model, lora: Lora) -> set[Variable]:
     adapted = {name for name, form in model.weight_forms.items() if form.lora}
     base |= {variable for variable in variables if variable.name in adapted}
     base -= set(list_variables(lora.trained, within=variables) if lora.trained else ())
-    return {v for v in base if not v.carried and v.name not in {name + end for name in adapted for end in (DOWN, UP)}}
+    factors = {name + end for name in adapted for end in (DOWN, UP)}
+    return {variable for variable in base if not variable.carried and variable.name not in factors}
 
 
 def whole_weight(session: Session, variables: Mapping[str, Variable], name: str, form: WeightForm | None) -> Array:

@@ -28,11 +28,8 @@ COMPILE_SECONDS, COMPILE_SECONDS_PER_STEP = 0.1, 0.002
 LARGEST_COPIED_MODEL = 2**29
 
 
-# Up to this many rows, two passes of int8 beat casting a quantized matrix to floats.
-INT8_TWO_PASS_ROWS = 128
+# Rows up to which two passes of int8, or plain sums of products, beat casting a quantized matrix to floats.
+INT8_TWO_PASS_ROWS, INT8_SUMMED_ROWS = 128, 4
 
-
-INT8_SUMMED_ROWS = 4  # and up to this many, so do plain sums of products
-
-
-FUSED_SUM_LENGTH = 32  # the terms of a longer sum are first stored
+# The terms of a longer sum are first stored.
+FUSED_SUM_LENGTH = 32
